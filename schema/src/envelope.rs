@@ -1,0 +1,57 @@
+//! The JSON on Flux's Unix socket.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{failure::FailureKind, names::HostId};
+
+pub const DEFAULT_SOCKET_PATH: &str = "/run/coolify/flux.sock";
+pub const HEALTH_PATH: &str = "/v1/health";
+pub const STREAMS_PATH: &str = "/v1/streams";
+pub const DISPATCH_PATH: &str = "/v1/coold/dispatch";
+
+/// The largest dispatch body.
+pub const MAX_DISPATCH_BYTES: usize = 2 << 20;
+/// The longest that a caller may ask Flux to wait.
+pub const MAX_TIMEOUT_MS: u64 = 3_600_000;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Dispatch {
+    pub host_id: HostId,
+    pub request_id: String,
+    /// See [`crate::primitives::Command`].
+    pub command: Box<RawValue>,
+    /// How long to wait, instead of Flux's default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
+}
+
+/// The answer to a [`Dispatch`]: `data` when it is ok, and otherwise `code` and `message`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    pub request_id: String,
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data: Option<Box<RawValue>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<u16>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// Present only when the host itself reported the error.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<FailureKind>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Ok,
+    Error,
+}
+
+/// A connected host, and the verbs that it both offers and is allowed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stream {
+    pub host_id: HostId,
+    pub caps: Vec<String>,
+}
