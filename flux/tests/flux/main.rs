@@ -1,0 +1,7 @@
+//! A real Flux, in this process, between its Unix socket and scripted hosts that dial it over TLS.
+#![allow(clippy::unwrap_used, reason = "the helpers of tests may panic too")]
+
+mod dispatch;
+mod lifecycle;
+mod rig;
+mod streams;
