@@ -1,0 +1,160 @@
+//! The `lab` command.
+
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Args, Parser};
+use coolmesh_schema::names::Region;
+
+use crate::{
+    Kind, Lab, Layout, Options, cluster, door,
+    node::{enter, init},
+    state::Store,
+};
+
+/// Real coolmesh hosts on one machine, out of namespaces, with no route out.
+#[derive(Parser)]
+#[command(name = "lab", version)]
+enum Command {
+    /// Make a lab, and return when all is ready
+    Up(Up),
+    /// Join one more host, and print its name
+    Add(Dir),
+    /// Run a command on a node
+    On(On),
+    /// Cut a node's power
+    Off(OneNode),
+    /// Boot a node with the same disk
+    Boot(OneNode),
+    /// Part these nodes from the rest
+    Cut {
+        #[command(flatten)]
+        dir: Dir,
+        #[arg(required = true, value_name = "NODE")]
+        nodes: Vec<String>,
+    },
+    /// End every cut
+    Heal(Dir),
+    /// Remove everything, even after a crash
+    Down(Dir),
+
+    // The lab runs these itself, where it needs a process with one thread or one that stays behind.
+    #[command(hide = true)]
+    Enter(On),
+    #[command(hide = true)]
+    PowerOn(OneNode),
+    #[command(hide = true)]
+    Init(OneNode),
+    #[command(hide = true)]
+    Door { target: SocketAddr },
+}
+
+#[derive(Args)]
+struct Dir {
+    /// The lab's folder
+    #[arg(long)]
+    dir: PathBuf,
+}
+
+#[derive(Args)]
+struct OneNode {
+    #[command(flatten)]
+    dir: Dir,
+    /// host1, host2, ... or control1
+    node: String,
+}
+
+#[derive(Args)]
+struct On {
+    #[command(flatten)]
+    at: OneNode,
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Args)]
+struct Up {
+    #[command(flatten)]
+    dir: Dir,
+    /// How many hosts
+    #[arg(long, default_value_t = 3)]
+    hosts: usize,
+    /// Hosts take these in turn
+    #[arg(long, value_delimiter = ',', default_value = "default")]
+    regions: Vec<Region>,
+    /// How many control nodes
+    #[arg(long, default_value_t = 1)]
+    controls: usize,
+    /// Run only Flux and `coold --no-runtime`, on loopback
+    #[arg(long)]
+    mesh_only: bool,
+    /// Start nothing of coolmesh: only the hosts, their network and the registry
+    #[arg(long, conflicts_with = "mesh_only")]
+    bare: bool,
+    /// The cgroups that nodes see [default: the machine's]
+    #[arg(long)]
+    cgroups: Option<Layout>,
+}
+
+pub fn main() -> ExitCode {
+    execute(Command::parse()).unwrap_or_else(|error| {
+        eprintln!("lab: {}", format!("{error:#}").trim_end());
+        ExitCode::FAILURE
+    })
+}
+
+fn execute(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Up(up) => up.run()?,
+        Command::Add(dir) => println!("{}", dir.open()?.add()?),
+        Command::On(on) => {
+            let (lab, code) = on.run()?;
+            // The command may have started or stopped coold, or the lab may have gone meanwhile.
+            let _ = lab.manifest();
+            return Ok(code);
+        }
+        Command::Off(at) => at.dir.open()?.off(&at.node)?,
+        Command::Boot(at) => at.dir.open()?.boot(&at.node)?,
+        Command::Cut { dir, nodes } => dir.open()?.cut(&nodes)?,
+        Command::Heal(dir) => dir.open()?.heal()?,
+        Command::Down(dir) => {
+            if (Store { dir: dir.dir.clone() }).state_file().try_exists()? {
+                dir.open()?.down()?;
+            }
+        }
+        Command::Enter(on) => return Ok(on.run()?.1),
+        Command::PowerOn(at) => at.dir.open()?.with_node(&at.node, init::power_on)?,
+        Command::Init(at) => at.dir.open()?.with_node(&at.node, init::init)?,
+        Command::Door { target } => door::serve(target)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Dir {
+    fn open(&self) -> Result<Lab> {
+        Lab::open(&self.dir)
+    }
+}
+
+impl On {
+    fn run(&self) -> Result<(Lab, ExitCode)> {
+        let lab = self.at.dir.open()?;
+        let code =
+            lab.with_node(&self.at.node, |node| enter::run(node, &self.command, cluster::variables(node)))?;
+        Ok((lab, code.into()))
+    }
+}
+
+impl Up {
+    fn run(self) -> Result<()> {
+        let Self { dir, hosts, regions, controls, mesh_only, bare, cgroups } = self;
+        let kind = match (mesh_only, bare) {
+            (true, _) => Kind::MeshOnly,
+            (_, true) => Kind::Bare,
+            _ => Kind::Cluster,
+        };
+        let lab = Lab::up(&dir.dir, &Options { kind, hosts, regions, controls, cgroups, binaries: None })?;
+        println!("The lab is up; {} describes it.", lab.store.manifest().display());
+        Ok(())
+    }
+}

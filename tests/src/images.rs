@@ -1,0 +1,156 @@
+//! The lab's registry, and the images in it, which are made from the machine's own programs.
+
+use std::{
+    env, fs, io,
+    net::{SocketAddr, SocketAddrV4},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use tar::{EntryType, Header};
+
+use crate::{
+    http::{Reply, Request},
+    network,
+    node::{Node, SYSTEM_PATH},
+    run::Run,
+    wait,
+};
+
+pub const REGISTRY: SocketAddrV4 = SocketAddrV4::new(network::ROUTER, 5000);
+/// busybox httpd on port 80, with every applet.
+pub const WEB: &str = "198.51.100.1:5000/web:1";
+pub const CADDY: &str = "198.51.100.1:5000/caddy:1";
+/// What the web image serves at `/`.
+pub const WEB_PAGE: &str = "Hello from the coolmesh lab\n";
+
+const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
+
+/// Returns once both images can be pulled.
+pub fn serve(router: Node) -> Result<()> {
+    fs::write(router.outside("/var/lib/registry.yml"), include_str!("../assets/registry.yml"))?;
+    router.start_daemon("registry", ["docker-registry", "serve", "/var/lib/registry.yml"], Stdio::null())?;
+    wait::each([("web", web as fn() -> Result<Image>), ("caddy", caddy)], |(name, make)| {
+        let image = make().with_context(|| format!("cannot make the image {name}"))?;
+        router.in_network(|| {
+            wait::until("the registry", Duration::from_secs(30), || send("GET", "/v2/", "text/plain", &[]))?;
+            image.push(name).with_context(|| format!("cannot push the image {name}"))
+        })
+    })?;
+    Ok(())
+}
+
+/// Finds one of the system's programs, or names the Debian package that has it.
+pub fn program(name: &str, package: &str) -> Result<PathBuf> {
+    env::split_paths(SYSTEM_PATH).map(|dir| dir.join(name)).find(|path| path.is_file()).with_context(|| {
+        format!(
+            "{name} is not installed: it is in the package {package}, and `scripts/packages lab` adds all"
+        )
+    })
+}
+
+fn web() -> Result<Image> {
+    let command = ["httpd", "-f", "-v", "-p", "0.0.0.0:80", "-h", "/www"];
+    let mut image =
+        Image::new(json!({"Env": ["PATH=/bin"], "Cmd": command, "ExposedPorts": {"80/tcp": {}}}))?;
+    let busybox = program("busybox", "busybox-static")?;
+    image.add_program("bin/busybox", &busybox)?;
+    for applet in Command::new(busybox).arg("--list").run()?.lines().filter(|applet| *applet != "busybox") {
+        image.layer.append_link(
+            &mut header(EntryType::Symlink, 0o777, 0),
+            format!("bin/{applet}"),
+            "busybox",
+        )?;
+    }
+    image.add("www/index.html", 0o644, WEB_PAGE.as_bytes())?;
+    image.add("www/cgi-bin/info", 0o755, include_bytes!("../assets/info.cgi"))?;
+    Ok(image)
+}
+
+fn caddy() -> Result<Image> {
+    let mut image = Image::new(json!({
+        "Env": ["PATH=/usr/bin", "XDG_CONFIG_HOME=/config", "XDG_DATA_HOME=/data"],
+        "Cmd": ["caddy", "run"],
+    }))?;
+    image.add_program("usr/bin/caddy", &program("caddy", "caddy")?)?;
+    Ok(image)
+}
+
+/// An OCI image of one layer, left uncompressed as it never leaves the machine.
+struct Image {
+    config: Value,
+    layer: tar::Builder<Vec<u8>>,
+}
+
+impl Image {
+    fn new(config: Value) -> Result<Self> {
+        let mut layer = tar::Builder::new(Vec::new());
+        layer.append_data(&mut header(EntryType::Directory, 0o1777, 0), "tmp", io::empty())?;
+        Ok(Self { config, layer })
+    }
+
+    fn add(&mut self, path: &str, mode: u32, bytes: &[u8]) -> Result<()> {
+        Ok(self.layer.append_data(&mut header(EntryType::Regular, mode, bytes.len()), path, bytes)?)
+    }
+
+    /// Adds a program with the libraries that it loads. `ldd` lists none for a static one.
+    fn add_program(&mut self, path: &str, source: &Path) -> Result<()> {
+        self.add(path, 0o755, &fs::read(source)?)?;
+        let listing = Command::new("ldd").arg(source).finish()?.stdout;
+        for library in listing.split_whitespace().filter(|word| word.starts_with('/')) {
+            self.add(&library[1..], 0o755, &fs::read(library)?)?;
+        }
+        Ok(())
+    }
+
+    fn push(self, name: &str) -> Result<()> {
+        let layer = push_blob(name, "application/vnd.oci.image.layer.v1.tar", &self.layer.into_inner()?)?;
+        let architecture = match env::consts::ARCH {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            other => other,
+        };
+        let config = json!({
+            "architecture": architecture,
+            "os": "linux",
+            "created": "1970-01-01T00:00:00Z",
+            "config": self.config,
+            "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
+            "history": [{"created": "1970-01-01T00:00:00Z", "created_by": "lab up"}],
+        });
+        let config =
+            push_blob(name, "application/vnd.oci.image.config.v1+json", config.to_string().as_bytes())?;
+        let manifest =
+            json!({"schemaVersion": 2, "mediaType": MANIFEST_TYPE, "config": config, "layers": [layer]});
+        send("PUT", &format!("/v2/{name}/manifests/1"), MANIFEST_TYPE, manifest.to_string().as_bytes())
+            .map(drop)
+    }
+}
+
+fn header(kind: EntryType, mode: u32, size: usize) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size as u64);
+    header.set_uid(0);
+    header.set_gid(0);
+    header
+}
+
+/// Gives the blob's descriptor.
+fn push_blob(name: &str, media_type: &str, bytes: &[u8]) -> Result<Value> {
+    let digest = format!("sha256:{}", hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes)));
+    let opened = send("POST", &format!("/v2/{name}/blobs/uploads/"), "application/octet-stream", &[])?;
+    let location = opened.header("Location").context("the registry gave no place to upload to")?;
+    send("PUT", &format!("{location}&digest={digest}"), "application/octet-stream", bytes)?;
+    Ok(json!({"mediaType": media_type, "digest": digest, "size": bytes.len()}))
+}
+
+fn send(method: &str, path: &str, content_type: &str, body: &[u8]) -> Result<Reply> {
+    let request =
+        Request { method, host: "registry", path, content_type, body, patience: Duration::from_secs(60) };
+    request.send(SocketAddr::V4(REGISTRY))?.checked()
+}

@@ -1,0 +1,61 @@
+//! `lab.json`: what the world outside a lab needs to know. What a kind of lab lacks is `null`.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use coolmesh_schema::{
+    names::{HostId, Region},
+    secret::Secret,
+};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Manifest {
+    /// The root API token.
+    pub token: Option<Secret>,
+    /// In the lab's registry: busybox httpd on port 80, with `sh`.
+    pub image: Option<String>,
+    pub controls: Vec<Control>,
+    pub hosts: Vec<Host>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Control {
+    pub name: String,
+    /// `http://127.0.0.1:<port>`.
+    pub api: String,
+    pub flux_socket: PathBuf,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Host {
+    pub name: String,
+    /// Absent until it has joined.
+    pub id: Option<HostId>,
+    pub region: Region,
+    /// Where other nodes reach it.
+    pub address: Ipv4Addr,
+    /// coold's, as seen outside the lab, while it runs.
+    pub pid: Option<i32>,
+    /// The bridge's gateway, inside the node; in a mesh-only lab, a loopback port.
+    pub dns: Option<SocketAddr>,
+    /// Holds the host's JWT for Flux.
+    pub token_file: PathBuf,
+    /// A loopback port that leads to the host's port 80.
+    pub ingress: Option<SocketAddr>,
+}
+
+impl Manifest {
+    pub fn host(&self, name: &str) -> Result<&Host> {
+        self.hosts.iter().find(|host| host.name == name).with_context(|| format!("{name} is not a host"))
+    }
+}
+
+impl Host {
+    pub fn id(&self) -> Result<&HostId> {
+        self.id.as_ref().with_context(|| format!("{} has not joined a cluster", self.name))
+    }
+}
