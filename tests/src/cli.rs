@@ -9,6 +9,7 @@ use coolmesh_schema::names::Region;
 use crate::{
     Kind, Lab, Layout, Options, cluster, door,
     node::{enter, init},
+    relay::{self, Impairment},
     state::Store,
 };
 
@@ -35,6 +36,17 @@ enum Command {
     },
     /// End every cut
     Heal(Dir),
+    /// Delay, and lose some of, the packets between two regions
+    Link {
+        #[command(flatten)]
+        dir: Dir,
+        #[arg(value_name = "R1")]
+        one: Region,
+        #[arg(value_name = "R2")]
+        other: Region,
+        #[command(flatten)]
+        impairment: Impairment,
+    },
     /// Remove everything, even after a crash
     Down(Dir),
 
@@ -47,6 +59,12 @@ enum Command {
     Init(OneNode),
     #[command(hide = true)]
     Door { target: SocketAddr },
+    #[command(hide = true)]
+    Relay {
+        device: String,
+        #[command(flatten)]
+        impairment: Impairment,
+    },
 }
 
 #[derive(Args)]
@@ -117,6 +135,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Boot(at) => at.dir.open()?.boot(&at.node)?,
         Command::Cut { dir, nodes } => dir.open()?.cut(&nodes)?,
         Command::Heal(dir) => dir.open()?.heal()?,
+        Command::Link { dir, one, other, impairment } => dir.open()?.link(&one, &other, impairment)?,
         Command::Down(dir) => {
             if (Store { dir: dir.dir.clone() }).state_file().try_exists()? {
                 dir.open()?.down()?;
@@ -126,6 +145,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::PowerOn(at) => at.dir.open()?.with_node(&at.node, init::power_on)?,
         Command::Init(at) => at.dir.open()?.with_node(&at.node, init::init)?,
         Command::Door { target } => door::serve(target)?,
+        Command::Relay { device, impairment } => relay::serve(&device, impairment)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use coolmesh_schema::names::Region;
 use nix::sys::signal::Signal;
 
 use crate::{
@@ -19,8 +20,12 @@ use crate::{
     manifest::{Control, Host, Manifest},
     network,
     node::{COOLD_DATA, Node},
-    state::{self, CONTROL, Kind, NET, Role, State, Store},
+    relay::{self, Impairment},
+    state::{self, CONTROL, Kind, Link, NET, Role, State, Store},
 };
+
+/// Above the numbers of the routing tables that the kernel keeps for itself.
+const FIRST_LINK: u32 = 1000;
 
 /// A handle on a lab's folder. The lab outlives it: only [`Lab::down`] ends one.
 #[derive(Debug, Clone)]
@@ -134,7 +139,33 @@ impl Lab {
         })
     }
 
-    pub(crate) fn change_network(&self, change: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
+    /// Sends the traffic between two regions through a relay, in place of any earlier one.
+    pub fn link(&self, one: &Region, other: &Region, impairment: Impairment) -> Result<()> {
+        impairment.check()?;
+        ensure!(one != other, "a link joins two different regions");
+        self.change_network(|state| {
+            for region in [one, other] {
+                let known: Vec<_> = state.regions.iter().map(Region::as_str).collect();
+                ensure!(
+                    state.regions.contains(region),
+                    "there is no region {region}; the regions are {}",
+                    known.join(", ")
+                );
+            }
+            let regions = BTreeSet::from([one.clone(), other.clone()]);
+            let link = state.links.iter().find(|link| link.regions == regions).cloned();
+            let link = match link {
+                Some(link) => link,
+                None => {
+                    let number = FIRST_LINK + u32::try_from(state.links.len())?;
+                    state.links.push_mut(Link { regions, number }).clone()
+                }
+            };
+            relay::start(Node::new(&self.store, state, NET)?, &link, impairment)
+        })
+    }
+
+    fn change_network(&self, change: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
         self.store.update(|state| {
             ensure!(
                 state.kind != Kind::MeshOnly,

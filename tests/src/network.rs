@@ -3,7 +3,8 @@
 
 use std::{fmt::Write, net::Ipv4Addr, process::Command};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use nix::net::if_::if_nametoindex;
 
 use crate::{
     node::{Node, SYSTEM_PATH},
@@ -53,8 +54,11 @@ pub fn unplug(node: Node) -> Result<()> {
     let router = router(node)?;
     let deleted = ip(router, &format!("link delete {}\n", node.name()));
     // The link goes by itself some time after its node has died.
-    let remains = router.in_network(|| Ok(nix::net::if_::if_nametoindex(node.name()).is_ok()))?;
-    if remains { deleted } else { Ok(()) }
+    if has_device(router, node.name())? { deleted } else { Ok(()) }
+}
+
+fn has_device(node: Node, device: &str) -> Result<bool> {
+    node.in_network(|| Ok(if_nametoindex(device).is_ok()))
 }
 
 /// Brings the router in line with the state's cuts and links, in one step.
@@ -62,13 +66,16 @@ pub fn apply(router: Node) -> Result<()> {
     tool(router, "nft", &["-f", "-"], &ruleset(router.state))
 }
 
-/// Makes the device whose packets a link's relay reads and writes back.
+/// Makes the device whose packets a link's relay reads and writes back, unless it exists.
 pub fn add_relay_device(router: Node, link: &Link) -> Result<()> {
     let (device, number) = (relay_device(link), link.number);
+    if has_device(router, &device)? {
+        return Ok(());
+    }
     ip(
         router,
         &format!(
-            "tuntap add {device} mode tun\nlink set {device} txqueuelen 10000 up\n\
+            "tuntap add {device} mode tun multi_queue\nlink set {device} txqueuelen 10000 up\n\
              route add default dev {device} table {number}\nrule add fwmark {number} table {number}\n"
         ),
     )
@@ -120,7 +127,7 @@ fn ip(node: Node, lines: &str) -> Result<()> {
 
 fn tool(node: Node, program: &str, arguments: &[&str], input: &str) -> Result<()> {
     // `in_network` would run it in the machine's own namespace.
-    anyhow::ensure!(node.is_isolated(), "a mesh-only lab has no network of its own");
+    ensure!(node.is_isolated(), "a mesh-only lab has no network of its own");
     node.in_network(|| Command::new(program).env("PATH", SYSTEM_PATH).args(arguments).feed(input).map(drop))
         .with_context(|| format!("cannot set up the network of {}", node.name()))
 }

@@ -106,7 +106,7 @@ impl Lab {
     fn claim(dir: &Path, options: &Options) -> Result<Self> {
         let binaries = options.binaries.clone().map_or_else(binaries, |dir| Ok(dir.canonicalize()?))?;
         options.check(&binaries)?;
-        let name = format!("coolmesh-lab-{}", hex::encode(random::<4>()?));
+        let name = format!("coolmesh-lab-{}", hex::encode(rand::random::<[u8; 4]>()));
         let isolated = options.kind != Kind::MeshOnly;
         let default_region = "default".parse()?;
         let state = State {
@@ -276,13 +276,6 @@ fn gone(removal: io::Result<()>, path: &Path) -> Result<()> {
     }
 }
 
-fn random<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut bytes)
-        .map_err(|_| anyhow!("the system gives no random numbers"))?;
-    Ok(bytes)
-}
-
 /// A run of free loopback ports. They lie below those that the kernel hands out by itself, so they
 /// are still free when their node boots again.
 fn free_ports(state: &State) -> Result<u16> {
@@ -291,7 +284,7 @@ fn free_ports(state: &State) -> Result<u16> {
             && UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).is_ok()
     };
     for _ in 0..1000 {
-        let first = 10_000 + u16::from_ne_bytes(random()?) % (22_000 / PORTS_PER_NODE) * PORTS_PER_NODE;
+        let first = 10_000 + rand::random_range(0..22_000 / PORTS_PER_NODE) * PORTS_PER_NODE;
         if state.nodes.iter().all(|node| node.first_port != Some(first))
             && (first..first + PORTS_PER_NODE).all(is_free)
         {
