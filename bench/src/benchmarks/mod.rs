@@ -1,0 +1,128 @@
+//! The benchmarks. Each starts what it measures, one system at a time, and stops it.
+
+mod bulk;
+mod churn;
+mod dns;
+mod failure;
+mod idle;
+mod propagation;
+mod stability;
+
+use std::{fmt, time::Duration};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use serde::Serialize;
+
+use crate::{
+    report::Check,
+    sandbox::Sandbox,
+    systems::{Programs, consul::Consul, coolmesh::Coolmesh, corrosion::Corrosion},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Benchmark {
+    /// From a registration to its answer on every node
+    Propagation,
+    /// From a host's silence to its absence from DNS
+    Failure,
+    /// Live hosts declared dead under loss, load and delay (needs root)
+    Stability,
+    /// Many endpoints to every replica and to a new one, and their memory
+    Bulk,
+    /// Memory and CPU with nothing to do
+    Idle,
+    /// DNS queries per second
+    Dns,
+    /// Growth of storage and memory under endless updates
+    Churn,
+}
+
+impl Benchmark {
+    pub fn run(self, setup: &Setup) -> Result<Vec<Check>> {
+        match self {
+            Self::Propagation => propagation::run(setup),
+            Self::Failure => failure::run(setup),
+            Self::Stability => stability::run(setup),
+            Self::Bulk => bulk::run(setup),
+            Self::Idle => idle::run(setup),
+            Self::Dns => dns::run(setup),
+            Self::Churn => churn::run(setup),
+        }
+    }
+}
+
+impl fmt::Display for Benchmark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+pub struct Setup {
+    pub sandbox: Sandbox,
+    pub programs: Programs,
+    pub sizes: Sizes,
+}
+
+pub struct Sizes {
+    nodes: usize,
+    writes: usize,
+    silences: usize,
+    /// How long a new cluster is left alone before it counts as idle.
+    settling: Duration,
+    idling: Duration,
+    hardship: Duration,
+    endpoints: usize,
+    dns_seconds: u32,
+    /// How many times each churning endpoint is updated.
+    updates: u16,
+}
+
+impl Sizes {
+    pub const FULL: Self = Self {
+        nodes: 20,
+        writes: 200,
+        silences: 5,
+        settling: Duration::from_secs(15),
+        idling: Duration::from_secs(60),
+        hardship: Duration::from_secs(600),
+        endpoints: 100_000,
+        dns_seconds: 5,
+        updates: 1000,
+    };
+    pub const QUICK: Self = Self {
+        nodes: 5,
+        writes: 10,
+        silences: 1,
+        settling: Duration::from_secs(1),
+        idling: Duration::from_secs(3),
+        hardship: Duration::from_secs(5),
+        endpoints: 2000,
+        dns_seconds: 1,
+        updates: 20,
+    };
+}
+
+/// Each starts a cluster, measures it and stops it. An absent peer gives `None`.
+impl Setup {
+    fn coolmesh<T>(&self, size: usize, measure: impl FnOnce(&mut Coolmesh) -> Result<T>) -> Result<T> {
+        let mut cluster = Coolmesh::start(&self.sandbox, size).context("coolmesh")?;
+        measure(&mut cluster)
+            .map_err(|error| anyhow::anyhow!("coolmesh: {error:#}\n{}", cluster.lab.log_tails(5)))
+    }
+
+    fn consul<T>(&self, size: usize, measure: impl FnOnce(&mut Consul) -> Result<T>) -> Result<Option<T>> {
+        let run = |program| measure(&mut Consul::start(program, &self.sandbox, size)?);
+        self.programs.consul.as_deref().map(run).transpose().context("Consul")
+    }
+
+    fn corrosion<T>(
+        &self,
+        size: usize,
+        measure: impl FnOnce(&mut Corrosion) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let run = |program| measure(&mut Corrosion::start(program, &self.sandbox, size)?);
+        self.programs.corrosion.as_deref().map(run).transpose().context("Corrosion")
+    }
+}
