@@ -1,0 +1,103 @@
+//! `init` and `serve`: the control plane itself.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use coolmesh_control::ServeOptions;
+use coolmesh_schema::envelope::DEFAULT_SOCKET_PATH;
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::LevelFilter;
+
+use crate::{Context, local, text::Cell};
+
+const DEFAULT_DATA_DIR: &str = "/var/lib/coolmesh/control";
+/// The file in the data folder that holds the first API token.
+pub const ROOT_TOKEN_FILE: &str = "root-token";
+
+#[derive(clap::Args)]
+pub struct InitArgs {
+    /// The control plane's folder
+    #[arg(long, default_value = DEFAULT_DATA_DIR, value_name = "DIR")]
+    data_dir: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct ServeArgs {
+    /// The folder that `init` made
+    #[arg(long, default_value = DEFAULT_DATA_DIR, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// Where the API listens, in plain HTTP
+    #[arg(long, default_value = "127.0.0.1:8000", value_name = "IP:PORT")]
+    listen: SocketAddr,
+    /// Where hosts join and renew their credentials
+    #[arg(long, default_value = "0.0.0.0:6444", value_name = "IP:PORT")]
+    enrolment_listen: SocketAddr,
+    /// The address or name that hosts reach this machine by [default: its address on the default route]
+    #[arg(long, value_name = "HOST")]
+    advertise: Option<String>,
+    /// Flux's socket
+    #[arg(long, default_value = DEFAULT_SOCKET_PATH, value_name = "PATH")]
+    flux_socket: PathBuf,
+    /// The port that hosts reach Flux on
+    #[arg(long, default_value_t = 6443, value_name = "PORT")]
+    flux_port: u16,
+    /// error, warn, info, debug or trace
+    #[arg(long, env = "COOLMESH_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
+    log_level: LevelFilter,
+}
+
+pub async fn init(args: InitArgs, context: &Context) -> anyhow::Result<()> {
+    let made = coolmesh_control::init(&args.data_dir).await?;
+    // The token stays in its file, out of scrollback and CI logs.
+    let token_file = args.data_dir.join(ROOT_TOKEN_FILE);
+    let result = json!({
+        "data_dir": args.data_dir.to_string_lossy(),
+        "token_file": token_file.to_string_lossy(),
+        "flux_certificate": made.flux_certificate.to_string_lossy(),
+        "flux_key": made.flux_key.to_string_lossy(),
+        "flux_jwt_key": made.flux_jwt_key.to_string_lossy(),
+    });
+    context.console.result(&result, |palette| {
+        let files = [
+            ("Data", &args.data_dir),
+            ("API token", &token_file),
+            ("Flux's certificate", &made.flux_certificate),
+            ("Flux's key", &made.flux_key),
+            ("Flux's token key", &made.flux_jwt_key),
+        ];
+        let files = palette.fields(files.map(|(label, path)| (label, Cell::plain(path.display()))));
+        format!("The control plane is ready for `coolmesh serve`.\n\n{files}")
+    });
+    Ok(())
+}
+
+pub async fn serve(args: ServeArgs, context: &Context) -> anyhow::Result<()> {
+    // It fails only when a logger is already in place.
+    let _ = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_max_level(args.log_level)
+        .log_internal_errors(false)
+        .try_init();
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let listening_on = Some(args.enrolment_listen.ip()).filter(|address| !address.is_unspecified());
+    let advertise = (args.advertise.or_else(|| Some(listening_on?.to_string())))
+        .unwrap_or_else(|| local::own_address().to_string());
+    let options = ServeOptions {
+        data_dir: args.data_dir,
+        listen: args.listen,
+        enrolment_listen: args.enrolment_listen,
+        advertise,
+        flux_socket: args.flux_socket,
+        flux_port: args.flux_port,
+    };
+    let signalled = async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    coolmesh_control::serve(options, signalled).await?;
+    context.console.result(&json!({"stopped": true}), |_| String::new());
+    Ok(())
+}

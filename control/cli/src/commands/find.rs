@@ -1,0 +1,81 @@
+//! From a name that a person typed to the one thing that it means.
+
+use anyhow::bail;
+use coolmesh_control::api::types::{Application, Environment, Project, Server};
+
+use crate::client::Client;
+
+#[derive(clap::Args)]
+pub struct AppArgs {
+    /// The app's name or uuid
+    pub app: String,
+    /// Where to look, if several environments have an app of that name
+    #[arg(long, value_name = "ENVIRONMENT")]
+    pub environment: Option<String>,
+}
+
+pub async fn app(client: &Client, wanted: &AppArgs) -> anyhow::Result<Application> {
+    let mut apps: Vec<Application> = client.get("/applications").await?;
+    if let Some(name) = &wanted.environment {
+        let environment = environment(client, name).await?;
+        apps.retain(|app| app.environment_uuid == environment.uuid);
+    }
+    one(
+        ("app", &wanted.app),
+        apps,
+        |app| vec![app.name.clone(), app.uuid.to_string()],
+        |app| format!("{} (--environment {}, uuid {})", app.name, app.namespace, app.uuid),
+    )
+}
+
+pub async fn server(client: &Client, name: &str) -> anyhow::Result<Server> {
+    one(
+        ("server", name),
+        client.get("/servers").await?,
+        |server: &Server| vec![server.name.clone(), server.uuid.to_string()],
+        |server| format!("{} (uuid {})", server.name, server.uuid),
+    )
+}
+
+/// By `project/name`, name, namespace or uuid.
+pub async fn environment(client: &Client, name: &str) -> anyhow::Result<Environment> {
+    let projects: Vec<Project> = client.get("/projects").await?;
+    let environments = projects.into_iter().flat_map(|Project { name, environments, .. }| {
+        environments.into_iter().map(move |each| (format!("{name}/{}", each.name), each))
+    });
+    let found = one(
+        ("environment", name),
+        environments.collect(),
+        |(path, each)| {
+            vec![path.clone(), each.name.clone(), each.namespace.to_string(), each.uuid.to_string()]
+        },
+        |(path, each)| format!("{path} (namespace {}, uuid {})", each.namespace, each.uuid),
+    );
+    Ok(found?.1)
+}
+
+/// How many candidates an error lists.
+const LISTED: usize = 10;
+
+/// `names` gives all that a candidate answers to, its usual name first.
+fn one<T>(
+    (kind, wanted): (&str, &str),
+    all: Vec<T>,
+    names: impl Fn(&T) -> Vec<String>,
+    describe: impl Fn(&T) -> String,
+) -> anyhow::Result<T> {
+    let (mut found, others): (Vec<T>, Vec<T>) =
+        all.into_iter().partition(|each| names(each).iter().any(|name| name == wanted));
+    match found.len() {
+        1 => Ok(found.remove(0)),
+        0 if (1..=LISTED).contains(&others.len()) => {
+            let known: Vec<_> = others.iter().filter_map(|each| names(each).into_iter().next()).collect();
+            bail!("there is no {kind} {wanted:?}, only {}", known.join(", "))
+        }
+        0 => bail!("there is no {kind} {wanted:?}"),
+        many => {
+            let candidates: Vec<_> = found.iter().take(LISTED).map(describe).collect();
+            bail!("{wanted:?} could mean {many} {kind}s:\n{}", candidates.join("\n"))
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The `coolmesh` command: a client of the REST API, and the way to run the control plane.
+
+mod args;
+mod client;
+mod commands;
+mod console;
+mod files;
+mod local;
+mod login;
+mod text;
+
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
+
+use clap::Parser;
+use coolmesh_schema::secret::Secret;
+use serde_json::json;
+
+pub use crate::console::{Console, Stream};
+use crate::{
+    args::{Cli, Command},
+    client::ApiError,
+    console::AlreadyReported,
+};
+
+const FAILURE: u8 = 1;
+const USAGE: u8 = 2;
+
+/// What a command takes from the process that it runs in.
+pub struct Context {
+    pub console: Console,
+    /// `COOLMESH_URL`.
+    pub url: Option<String>,
+    /// `COOLMESH_TOKEN`.
+    pub token: Option<Secret>,
+    /// The folder of the saved login.
+    pub config_dir: Option<PathBuf>,
+}
+
+impl Context {
+    fn of_process() -> Self {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+        let config = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+        let config = config.or_else(|| Some(std::env::home_dir()?.join(".config")));
+        Self {
+            console: Console::of_process(),
+            url: variable("COOLMESH_URL"),
+            token: variable("COOLMESH_TOKEN").map(Secret::from),
+            config_dir: config.map(|dir| dir.join("coolmesh")),
+        }
+    }
+}
+
+#[tokio::main]
+pub async fn main() -> ExitCode {
+    run(std::env::args_os().collect(), Context::of_process()).await.into()
+}
+
+/// Runs one command line, and returns its exit status.
+pub async fn run(args: Vec<OsString>, mut context: Context) -> u8 {
+    let status = match Cli::try_parse_from(&args) {
+        Ok(cli) => {
+            context.console.json = cli.json;
+            execute(cli.command, &context).await.map_or_else(|error| report(&error, &context.console), |()| 0)
+        }
+        Err(error) => {
+            context.console.json = args.iter().take_while(|arg| *arg != "--").any(|arg| arg == "--json");
+            report_usage(&error, &context.console)
+        }
+    };
+    match context.console.lost_output() {
+        Some(cause) => {
+            context.console.error(&format!("cannot write the output: {cause}"));
+            FAILURE
+        }
+        None => status,
+    }
+}
+
+async fn execute(command: Command, context: &Context) -> anyhow::Result<()> {
+    match command {
+        Command::Up(args) => local::up(args, context).await,
+        Command::Down(args) => local::down(args, context).await,
+        Command::Deploy(args) => commands::deploy::run(*args, context).await,
+        Command::Status => commands::status::run(context).await,
+        Command::Logs(args) => commands::logs::run(args, context).await,
+        Command::Apps { command } => commands::apps::run(command, context).await,
+        Command::Servers { command } => commands::servers::run(command, context).await,
+        Command::Login(args) => commands::session::login(args, context).await,
+        Command::Logout => commands::session::logout(context),
+        Command::Init(args) => commands::control::init(args, context).await,
+        Command::Serve(args) => commands::control::serve(args, context).await,
+    }
+}
+
+fn report(error: &anyhow::Error, console: &Console) -> u8 {
+    if error.is::<AlreadyReported>() {
+        return FAILURE;
+    }
+    let message = format!("{error:#}");
+    if console.json {
+        let mut object = json!({"error": message});
+        if let Some(ApiError::Refused { status, answer }) = error.downcast_ref() {
+            object["http_status"] = status.as_u16().into();
+            if !answer.errors.is_empty() {
+                object["errors"] = json!(answer.errors);
+            }
+        }
+        console.print_json(&object);
+    } else {
+        console.error(&message);
+    }
+    FAILURE
+}
+
+/// Help and the version come here too.
+fn report_usage(error: &clap::Error, console: &Console) -> u8 {
+    let text = error.render().to_string();
+    if !error.use_stderr() {
+        console.print(text.trim_end());
+        return 0;
+    }
+    if console.json {
+        console.print_json(&json!({"error": text.trim().trim_start_matches("error: ")}));
+    } else {
+        console.progress(&text::lines(text.trim_end()));
+    }
+    USAGE
+}
