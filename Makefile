@@ -1,0 +1,50 @@
+# cargo always runs as you. Only packages, `coolmesh up`, the lab and its tests go through sudo.
+CARGO ?= cargo
+LAB_DIR ?= /var/tmp/coolmesh-lab
+BIN := $(abspath $(or $(CARGO_TARGET_DIR),target))/release
+ROOT := scripts/as-root
+
+.PHONY: build up down test lab lab-down lint bench
+
+# Release binaries: coolmesh, flux, coold, lab and bench.
+build:
+	@scripts/packages build
+	$(CARGO) build --release --locked --workspace
+
+# coolmesh on this machine, with an example app.
+up:
+	@scripts/packages build run
+	@$(MAKE) --no-print-directory build
+	$(ROOT) "$(BIN)/coolmesh" up
+	$(ROOT) env COOLMESH="$(BIN)/coolmesh" examples/hello/deploy.sh
+
+down:
+	$(ROOT) "$(BIN)/coolmesh" down
+
+# TEST=word runs only the tests with that word in their name.
+test:
+	@scripts/packages build run lab
+	$(CARGO) test --locked --workspace --no-fail-fast \
+		--config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/test-runner"]' -- $(TEST)
+
+# Three hosts to play with.
+lab:
+	@scripts/packages build run lab
+	@$(MAKE) --no-print-directory build
+	$(ROOT) "$(BIN)/lab" up --dir "$(LAB_DIR)"
+	@$(ROOT) scripts/lab-welcome "$(BIN)/lab" "$(LAB_DIR)"
+
+lab-down:
+	$(ROOT) "$(BIN)/lab" down --dir "$(LAB_DIR)"
+
+lint:
+	@scripts/packages build lint
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	scripts/check-shell
+
+# BENCH=words are passed to `bench`.
+bench:
+	@scripts/packages build run lab bench
+	@$(MAKE) --no-print-directory build
+	$(ROOT) "$(BIN)/bench" $(BENCH)

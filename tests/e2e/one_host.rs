@@ -1,0 +1,133 @@
+//! coolmesh on one machine: installed, brought up, and taken away again.
+
+use std::{env, fs, os::unix::process::CommandExt, path::Path, process::Command, time::Duration};
+
+use anyhow::{Context, Result};
+use coolmesh_lab::{Layout, Options, Run, SYSTEM_PATH, WEB_IMAGE, WEB_PAGE, http::Request};
+
+use crate::scene::{Scene, bare, in_lab, in_lab_now, repository, take_turn};
+
+const HOST: &str = "host1";
+
+#[test]
+fn a_host_with_cgroups_v1_runs_an_app() -> Result<()> {
+    runs_an_app(Layout::V1, "v1")
+}
+
+#[test]
+fn a_host_with_cgroups_v2_runs_an_app() -> Result<()> {
+    runs_an_app(Layout::V2, "v2")
+}
+
+fn runs_an_app(layout: Layout, version: &str) -> Result<()> {
+    in_lab(&Options { hosts: 1, cgroups: Some(layout), ..Options::default() }, |scene| {
+        let replicas = scene.deploy("hello")?;
+        assert_eq!(
+            scene.run(HOST, &["podman", "info", "--format={{.Host.CgroupsVersion}}"])?.trim(),
+            version
+        );
+        scene.expect_served(&[HOST], &replicas, "hello")
+    })
+}
+
+#[test]
+fn cargo_install_gives_programs_that_deploy_an_app_on_a_bare_host() -> Result<()> {
+    let _turn = take_turn()?;
+    // Nodes share the machine's /tmp.
+    let outside = tempfile::tempdir_in("/tmp")?;
+    let mut cargo = Command::new(env!("CARGO"));
+    if let (Ok(user), Ok(group)) = (env::var("SUDO_UID"), env::var("SUDO_GID")) {
+        std::os::unix::fs::chown(&outside, Some(user.parse()?), Some(group.parse()?))?;
+        cargo.uid(user.parse()?).gid(group.parse()?);
+    }
+    cargo.current_dir(&outside).args(["install", "--locked", "--debug", "--git"]);
+    cargo.arg(format!("file://{}", repository()?.display())).arg("--root").arg(outside.path());
+    cargo.arg("--target-dir").arg(Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("install"));
+    cargo.finish_within(Duration::from_secs(1800))?.checked().context("cargo install")?;
+
+    let installed = outside.path().join("bin");
+    in_lab_now(&bare(1), |scene| {
+        deploy_hello(scene, &format!("{}:{SYSTEM_PATH}", installed.display()))?;
+        let agent = scene.manifest()?.host(HOST)?.pid.context("coold does not run")?;
+        assert_eq!(fs::read_link(format!("/proc/{agent}/exe"))?, installed.join("coold").canonicalize()?);
+        Ok(())
+    })
+}
+
+/// What `make up` does once it has built, with the programs on `path`.
+fn deploy_hello(scene: &Scene, path: &str) -> Result<()> {
+    let path = format!("PATH={path}");
+    scene.run(HOST, &["env", &path, "coolmesh", "up"])?;
+    let example = repository()?.join("examples/hello");
+    let mut deploy = scene.on(HOST, "env")?;
+    let said = deploy.args([&path, "COOLMESH=coolmesh"]).arg(example.join("deploy.sh")).run()?;
+    assert!(said.contains("http://hello.localhost"), "{said}");
+    let ingress = scene.manifest.host(HOST)?.ingress.context("it has no ingress")?;
+    let page = Request::get("hello.localhost", "/").send(ingress)?.checked()?.body;
+    assert_eq!(page, fs::read_to_string(example.join("index.html"))?);
+    assert_eq!(scene.run(HOST, &["curl", "-sSf", "--max-time", "10", "http://hello.localhost/"])?, page);
+    Ok(())
+}
+
+#[test]
+fn down_leaves_a_fresh_host_as_it_was() -> Result<()> {
+    in_lab(&bare(1), |scene| up_and_down(scene, || Ok(())))
+}
+
+#[test]
+fn up_and_down_leave_alone_what_the_host_already_had() -> Result<()> {
+    in_lab(&bare(1), |scene| {
+        scene.shell(
+            HOST,
+            &format!(
+                "ip link add theirs type bridge; ip address add 172.30.0.1/24 dev theirs
+                 nft 'table inet theirs {{ chain in {{ type filter hook input priority 0; tcp dport 23 drop; }}; }}'
+                 iptables -A INPUT -p tcp --dport 25 -j DROP
+                 podman --runtime runc run --detach --name theirs --publish 8080:80 --pids-limit 0 \
+                     --ulimit nofile=1024 --ulimit nproc=1024 {WEB_IMAGE}"
+            ),
+        )?;
+        up_and_down(scene, || {
+            let page =
+                scene.run("net", &["curl", "-sSf", "--max-time", "10", "http://198.51.100.11:8080/"])?;
+            assert_eq!(page, WEB_PAGE, "their container no longer answers");
+            Ok(())
+        })
+    })
+}
+
+fn up_and_down(scene: &Scene, check_theirs: impl Fn() -> Result<()>) -> Result<()> {
+    check_theirs()?;
+    let before = survey(scene)?;
+    deploy_hello(scene, scene.shell(HOST, "echo $PATH")?.trim())?;
+    check_theirs()?;
+    let during = survey(scene)?;
+    let lost: Vec<_> =
+        before.iter().filter(|line| !during.contains(line) && !line.starts_with("net.")).collect();
+    assert!(lost.is_empty(), "`up` took away {lost:#?}");
+
+    for _twice in 0..2 {
+        scene.run(HOST, &["coolmesh", "down"])?;
+    }
+    check_theirs()?;
+    let after = survey(scene)?;
+    let lost: Vec<_> = before.iter().filter(|line| !after.contains(line)).collect();
+    let left: Vec<_> = after.iter().filter(|line| !before.contains(line)).collect();
+    assert!(lost.is_empty() && left.is_empty(), "`down` took away {lost:#?} and left {left:#?}");
+    Ok(())
+}
+
+/// All that coolmesh might change on a host, a line for each thing.
+fn survey(scene: &Scene) -> Result<Vec<String>> {
+    let script = r#"
+        ls /sys/class/net; ip -4 -oneline address; ip route; ip rule
+        nft --stateless list ruleset; iptables -S; iptables -t nat -S
+        sysctl net.ipv4.ip_forward; sysctl --all --pattern '^net.bridge.bridge-nf-call'
+        podman ps --all --format 'container {{.ID}} {{.Names}} {{.State}} {{.StartedAt}}'
+        podman network ls --format 'network {{.Name}}'
+        podman images --format 'image {{.Repository}}'
+        find /var/lib /run /etc -iname '*cool*' -not -path '/run/lab/*' -prune
+        ps -e -o comm= | sed 's/^/process /'
+    "#;
+    Ok(scene.shell(HOST, script)?.lines().map(|line| line.trim().to_owned()).collect())
+}

@@ -1,0 +1,98 @@
+//! A lab for the length of one test.
+
+use std::{
+    fs::File,
+    ops::Deref,
+    panic::{self, AssertUnwindSafe},
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use coolmesh_lab::{Kind, Lab, Manifest, Options, Run, wait};
+
+pub const HOSTS: [&str; 3] = ["host1", "host2", "host3"];
+/// Long enough for a busy machine. How fast things happen is for the benchmarks to say.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Scene {
+    lab: Lab,
+    /// The lab as it was when it came up.
+    pub manifest: Manifest,
+}
+
+impl Deref for Scene {
+    type Target = Lab;
+
+    fn deref(&self) -> &Lab {
+        &self.lab
+    }
+}
+
+impl Scene {
+    /// Runs a command on a node; it must succeed.
+    pub fn run(&self, node: &str, words: &[&str]) -> Result<String> {
+        self.on(node, words[0])?.args(&words[1..]).run().with_context(|| format!("{words:?} on {node}"))
+    }
+
+    pub fn shell(&self, node: &str, script: &str) -> Result<String> {
+        self.run(node, &["sh", "-ec", script])
+    }
+}
+
+pub fn cluster(test: impl FnOnce(&Scene) -> Result<()>) -> Result<()> {
+    in_lab(&Options::default(), test)
+}
+
+pub fn bare(hosts: usize) -> Options {
+    Options { kind: Kind::Bare, hosts, ..Options::default() }
+}
+
+pub fn in_lab(options: &Options, test: impl FnOnce(&Scene) -> Result<()>) -> Result<()> {
+    let _turn = take_turn()?;
+    in_lab_now(options, test)
+}
+
+/// For a test that has its turn already. A failure prints the nodes' logs, and the lab always goes.
+pub fn in_lab_now(options: &Options, test: impl FnOnce(&Scene) -> Result<()>) -> Result<()> {
+    let lab = Lab::up(&folder()?, options)?;
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+        test(&Scene { manifest: lab.manifest()?, lab: lab.clone() })
+    }));
+    if !matches!(outcome, Ok(Ok(()))) {
+        eprintln!("{}", lab.log_tails(40));
+    }
+    let removed = lab.down();
+    outcome.unwrap_or_else(|panic| panic::resume_unwind(panic)).and(removed)
+}
+
+/// Tests run one at a time: a starved host looks like a dead one.
+pub fn take_turn() -> Result<File> {
+    let lock = File::open(env!("CARGO_TARGET_TMPDIR"))?;
+    wait::until("the other tests", Duration::from_secs(3600), || Ok(lock.try_lock()?))?;
+    Ok(lock)
+}
+
+/// The running test's own folder, cleared of any lab that an interrupted run left there.
+pub fn folder() -> Result<PathBuf> {
+    let test = thread::current().name().context("the test has no name")?.replace("::", "-");
+    let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join(test);
+    program("lab")?.arg("down").arg("--dir").arg(&dir).run()?;
+    Ok(dir)
+}
+
+/// One of our programs, on the machine itself.
+pub fn program(name: &str) -> Result<Command> {
+    Ok(Command::new(coolmesh_lab::binaries()?.join(name)))
+}
+
+pub fn repository() -> Result<&'static Path> {
+    let mut folders = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
+    folders.find(|dir| dir.join("Cargo.lock").exists()).context("the tests are not in a checkout")
+}
+
+pub fn eventually<T>(what: &str, attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    wait::until(what, PATIENCE, attempt)
+}
