@@ -144,24 +144,29 @@ fn down_removes_all_of_a_lab_that_crashed_as_it_came_up_and_nothing_else() -> Re
         let dir = parent.path().join("a long name, with: odd parts ".repeat(5));
         fs::create_dir(&dir)?;
         fs::write(dir.join("mine"), "")?;
-        let traces = || {
-            let find = "find /run /sys/fs/cgroup -name 'coolmesh-lab-*' -prune 2>/dev/null | sort";
-            Command::new("sh").args(["-c", find]).run()
-        };
-        let before = traces()?;
 
         let mut up = lab("up", &dir)?.args(["--hosts", "2"]).spawn()?;
-        let agent =
-            eventually("a host to join", || Lab::open(&dir)?.manifest()?.host("host1")?.pid.context("none"));
+        let seen = eventually("a host to join", || {
+            let manifest = Lab::open(&dir)?.manifest()?;
+            let agent = manifest.host("host1")?.pid.context("coold does not run")?;
+            // The socket's path starts with the name that the lab goes by on the machine.
+            let name = manifest.controls[0].flux_socket.iter().nth(2).context("the path is short")?;
+            Ok((agent, name.to_owned()))
+        });
         up.kill()?;
         up.wait()?;
-        let during = traces()?;
+        let traces = || {
+            let name = &seen.as_ref().ok()?.1;
+            let mut find = Command::new("find");
+            Some(find.args(["/run", "/sys/fs/cgroup", "-name"]).arg(name).arg("-prune").finish().ok()?.stdout)
+        };
+        let during = traces();
         lab("down", &dir)?.run()?;
 
-        assert!(!Path::new(&format!("/proc/{}", agent?)).exists());
-        let (ours, after): (Vec<_>, _) =
-            (during.lines().filter(|line| !before.contains(line)).collect(), traces()?);
-        assert!(!ours.is_empty() && ours.iter().all(|line| !after.contains(line)), "{ours:?} and {after}");
+        let after = traces();
+        assert!(!Path::new(&format!("/proc/{}", seen?.0)).exists());
+        assert!(during.is_some_and(|found| found.contains("/sys/fs/cgroup")));
+        assert_eq!(after.as_deref(), Some(""));
         assert_eq!(
             fs::read_dir(&dir)?.flatten().map(|entry| entry.file_name()).collect::<Vec<_>>(),
             ["mine"]

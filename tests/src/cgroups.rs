@@ -48,7 +48,8 @@ impl Hierarchy {
     }
 
     fn create(&self, dir: &Path) -> Result<()> {
-        fs::create_dir_all(dir).with_context(|| format!("cannot make the cgroup {}", dir.display()))?;
+        // Never its parents: a node that starts as its lab goes down must fail, not bring them back.
+        fs::create_dir(dir).with_context(|| format!("cannot make the cgroup {}", dir.display()))?;
         if self.controllers.split(',').any(|controller| controller == "cpuset") {
             // A new cpuset takes no process until it is given processors and memory.
             for file in ["cpuset.cpus", "cpuset.mems"] {

@@ -3,7 +3,7 @@
 use std::{
     env,
     ffi::{CString, OsString},
-    fs::File,
+    fs::{self, File},
     io::{self, IsTerminal, Write},
     os::unix::{
         ffi::OsStringExt,
@@ -39,7 +39,16 @@ pub fn run(node: Node, words: &[OsString], variables: Vec<(&str, String)>) -> Re
         command.env("COOLIFY_COOLD_DATA_DIR", node.inside(COOLD_DATA));
     }
     match command.spawn() {
-        Ok(child) => follow(child),
+        Ok(child) if node.is_isolated() => follow(child),
+        Ok(child) => {
+            // With no namespace to end it, `off` and `down` must be told of it.
+            let stat = node.dir().join(format!("daemons/on-{}.stat", child.id()));
+            fs::write(&stat, fs::read(format!("/proc/{}/stat", child.id()))?)?;
+            let code = follow(child);
+            // The lab may have gone meanwhile.
+            let _ = fs::remove_file(stat);
+            code
+        }
         Err(error) => {
             eprintln!("lab: cannot run {} on {}: {error}", program.display(), node.name());
             Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })

@@ -107,11 +107,9 @@ impl<'a> Node<'a> {
     /// Kills every process at once.
     pub fn power_off(&self) -> Result<()> {
         let Some(cgroups) = &self.state.cgroups else {
-            return self
-                .coold()
-                .into_iter()
-                .chain(self.daemons())
-                .try_for_each(|one| one.end(Signal::SIGKILL));
+            // The agent goes last, as one of the others may be starting it.
+            self.daemons().try_for_each(|daemon| daemon.end(Signal::SIGKILL))?;
+            return self.coold().map_or(Ok(()), |coold| coold.end(Signal::SIGKILL));
         };
         if let Ok(init) = self.init() {
             cgroups.thaw(Some(self.name()));
