@@ -5,6 +5,7 @@
 
 pub mod enrolment;
 pub mod envelope;
+pub mod eviction;
 pub mod facts;
 pub mod failure;
 pub mod image;

@@ -220,6 +220,15 @@ fn uri<T: FromStr>(names: &[GeneralName<'_>], prefix: &str) -> Option<T> {
     })
 }
 
+/// The cryptography behind every TLS and QUIC connection.
+#[allow(
+    deprecated,
+    reason = "it lacks post-quantum key exchange, but the alternative builds a large C library"
+)]
+pub fn tls_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
 /// The bytes of the first PEM block.
 pub fn der(pem: &str) -> Result<Vec<u8>, PkiError> {
     let (_, block) = x509_parser::pem::parse_x509_pem(pem.as_bytes()).map_err(|_| PkiError::Malformed)?;

@@ -1,0 +1,69 @@
+//! The agent as a process: one to a data folder, started and stopped from the command line.
+
+use std::{
+    fs::{File, OpenOptions, TryLockError},
+    io::Write,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::process::Command;
+
+use crate::{
+    data_dir::{self, DataDir, Entry},
+    local, process,
+    settings::Settings,
+    wait,
+};
+
+/// The right to be the folder's agent. The kernel takes it back when the process ends.
+pub struct Claim {
+    _locked: File,
+}
+
+pub async fn claim(dir: &DataDir) -> Result<Claim> {
+    let path = dir.path(Entry::Pid);
+    let file = OpenOptions::new().write(true).create(true).truncate(false).open(&path);
+    let mut file = file.with_context(|| format!("cannot open {}", path.display()))?;
+    // `running` holds the lock for an instant in order to test it.
+    if !wait::until(Duration::from_secs(1), async || file.try_lock().is_ok()).await {
+        bail!("coold is already running in {}", dir.root().display());
+    }
+    file.set_len(0)?;
+    writeln!(file, "{}", std::process::id())?;
+    Ok(Claim { _locked: file })
+}
+
+fn is_claimed(dir: &DataDir) -> bool {
+    File::open(dir.path(Entry::Pid))
+        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// Starts the agent in the background unless it runs, and waits until it answers.
+pub async fn start(dir: &DataDir, settings: &Settings) -> Result<()> {
+    let client = local::Client::new(dir)?;
+    if is_claimed(dir) {
+        let ready = wait::until(Duration::from_secs(120), || client.is_ready()).await;
+        ensure!(ready, "coold is running but does not answer; see {}", dir.path(Entry::Log).display());
+        return Ok(());
+    }
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg("--data-dir").arg(dir.root()).arg("run").args(settings.to_flags()?);
+    let log = dir.path(Entry::Log);
+    let mut child = process::detach(&mut command, &log)?;
+    process::await_ready(&mut child, &log, || client.is_ready()).await.context("coold did not start")
+}
+
+/// Ends the agent, if it runs. Containers, the overlay and the firewall stay as they are.
+pub async fn stop(dir: &DataDir) -> Result<()> {
+    if !is_claimed(dir) {
+        return Ok(());
+    }
+    let pid = data_dir::read(&dir.path(Entry::Pid))?.and_then(|text| text.trim().parse().ok());
+    if let Some(agent) = pid.and_then(process::Process::of) {
+        agent.stop().await?;
+    }
+    // The lock is let go with the last thread, a moment after the first.
+    ensure!(wait::until(Duration::from_secs(10), async || !is_claimed(dir)).await, "coold did not stop");
+    Ok(())
+}

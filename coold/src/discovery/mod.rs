@@ -1,0 +1,55 @@
+//! What this host tells the mesh about itself, and what it can be asked about the others.
+
+mod probe;
+mod registry;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use coolmesh_mesh::Mesh;
+use coolmesh_schema::{
+    facts::Table,
+    primitives::{CorrosionTables, HostedEndpoint, Output, ServicesEndpoints},
+};
+pub use registry::{Observed, Registry};
+use serde_json::json;
+
+/// Read-only questions to the replica.
+pub struct Replica {
+    pub mesh: Mesh,
+    pub folder: PathBuf,
+}
+
+impl Replica {
+    pub fn endpoints(&self, filter: &ServicesEndpoints) -> Vec<HostedEndpoint> {
+        let view = self.mesh.view().read();
+        let mut found: Vec<_> = view
+            .endpoints()
+            .filter(|(_, endpoint)| filter.namespace.as_ref().is_none_or(|name| *name == endpoint.namespace))
+            .filter(|(_, endpoint)| filter.service.as_ref().is_none_or(|name| *name == endpoint.service))
+            .map(|(host, endpoint)| HostedEndpoint {
+                host_id: host.clone(),
+                host_alive: view.is_alive(host),
+                endpoint: endpoint.clone(),
+            })
+            .collect();
+        drop(view);
+        found.sort_unstable_by(|a, b| (&a.host_id, &a.endpoint.id).cmp(&(&b.host_id, &b.endpoint.id)));
+        found
+    }
+
+    pub async fn tables(&self, request: &CorrosionTables) -> Result<Output> {
+        let (folder, limit) = (self.folder.clone(), request.limit.clamp(1, 1000) as usize);
+        let dump = move |table: Table| {
+            let found = coolmesh_mesh::query(
+                &folder,
+                &format!("SELECT * FROM {} LIMIT {limit}", table.name()),
+                limit,
+            )?;
+            Ok(json!({"name": table.name(), "columns": found.columns, "rows": found.rows}))
+        };
+        let tables =
+            tokio::task::spawn_blocking(|| Table::ALL.into_iter().map(dump).collect::<Result<Vec<_>>>());
+        Ok(Output { output: json!({"limit": limit, "tables": tables.await??}).to_string() })
+    }
+}

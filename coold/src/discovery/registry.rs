@@ -1,0 +1,264 @@
+//! The one writer of this host's container and endpoint rows.
+//!
+//! A plain address is published as given, and lives in the replica alone. Any other endpoint is
+//! *tracked*: its row is derived, again at every change, from a container's state or from a probe.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Result;
+use coolmesh_mesh::Mesh;
+use coolmesh_schema::{
+    facts::{Change, ContainerFact, ContainerState, EndpointFact, Fact, Health, Position, Table},
+    failure::{Failure, FailureKind},
+    names::{ContainerName, EndpointId},
+    primitives::{HealthCheck, Registration, ServicesRegister, ServicesUnregister, Written},
+};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, Notify};
+
+use super::probe::Probe;
+use crate::{data_dir::Stored, wait::Backoff};
+
+/// A container as the runtime last saw it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Observed {
+    /// Its health is filled in here.
+    pub fact: ContainerFact,
+    pub check: Option<HealthCheck>,
+    /// Differs for each run, so that a restarted container has to pass its probe again.
+    pub started_at: String,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Tracked {
+    registration: Registration,
+    draining: bool,
+}
+
+pub struct Registry {
+    mesh: Mesh,
+    verdict_changed: Arc<Notify>,
+    state: Mutex<State>,
+}
+
+struct State {
+    tracked: Stored<BTreeMap<EndpointId, Tracked>>,
+    containers: BTreeMap<ContainerName, (Observed, Option<Probe>)>,
+    address_probes: BTreeMap<EndpointId, (Ipv4Addr, HealthCheck, Probe)>,
+}
+
+impl Registry {
+    pub fn open(file: PathBuf, mesh: Mesh) -> Result<Arc<Self>> {
+        let mut state = State {
+            tracked: Stored::open(file)?,
+            containers: BTreeMap::new(),
+            address_probes: BTreeMap::new(),
+        };
+        let verdict_changed = Arc::new(Notify::new());
+        let view = mesh.view().read();
+        let healthy: BTreeSet<_> = view
+            .endpoints_of(mesh.id())
+            .filter(|endpoint| endpoint.healthy)
+            .map(|endpoint| &endpoint.id)
+            .collect();
+        state.match_address_probes(|id| healthy.contains(id), &verdict_changed);
+        drop(healthy);
+        drop(view);
+        Ok(Arc::new(Self { mesh, verdict_changed, state: Mutex::new(state) }))
+    }
+
+    pub fn mesh(&self) -> &Mesh {
+        &self.mesh
+    }
+
+    /// Publishes each verdict as it changes, and keeps trying if the replica cannot be written.
+    pub async fn follow_probes(self: Arc<Self>) {
+        loop {
+            let mut backoff = Backoff::up_to(Duration::from_secs(10));
+            while let Err(error) = async { self.publish(&*self.state.lock().await, Vec::new()).await }.await {
+                tracing::warn!("cannot publish this host's facts: {error:#}");
+                backoff.pause().await;
+            }
+            self.verdict_changed.notified().await;
+        }
+    }
+
+    pub async fn register(&self, request: &ServicesRegister) -> Result<Written> {
+        let mut state = self.state.lock().await;
+        for registration in &request.endpoints {
+            state.check_container(registration)?;
+        }
+        let (tracked, plain): (Vec<_>, Vec<_>) =
+            request.endpoints.iter().partition(|it| it.container.is_some() || it.probe.is_some());
+        let store = |all: &mut BTreeMap<_, _>| {
+            plain.iter().for_each(|it| drop(all.remove(&it.id)));
+            all.extend(
+                tracked
+                    .iter()
+                    .map(|&it| (it.id.clone(), Tracked { registration: it.clone(), draining: false })),
+            );
+        };
+        state.tracked.update(store).await?;
+        state.match_address_probes(|_| false, &self.verdict_changed);
+        let rows = plain.iter().filter_map(|it| Some(endpoint(it, it.address?, true, false)));
+        self.written(&state, rows.map(|row| Change::Put(Fact::Endpoint(row))).collect()).await
+    }
+
+    pub async fn unregister(&self, request: &ServicesUnregister) -> Result<Written> {
+        let mut state = self.state.lock().await;
+        let ids: BTreeSet<_> = request.ids.iter().collect();
+        let changes = if request.drain {
+            let mark = |all: &mut BTreeMap<_, Tracked>| {
+                all.iter_mut().for_each(|(id, tracked)| tracked.draining |= ids.contains(id));
+            };
+            state.tracked.update(mark).await?;
+            let view = self.mesh.view().read();
+            view.endpoints_of(self.mesh.id())
+                .filter(|row| ids.contains(&row.id) && !state.tracked.get().contains_key(&row.id))
+                .map(|row| Change::Put(Fact::Endpoint(EndpointFact { draining: true, ..row.clone() })))
+                .collect()
+        } else {
+            state.tracked.update(|all| all.retain(|id, _| !ids.contains(id))).await?;
+            state.match_address_probes(|_| false, &self.verdict_changed);
+            ids.iter().map(|id| delete(Table::Endpoints, id)).collect()
+        };
+        self.written(&state, changes).await
+    }
+
+    /// The containers that this host has published or has endpoints for, in this run or an earlier one.
+    pub async fn known_containers(&self) -> BTreeSet<ContainerName> {
+        let state = self.state.lock().await;
+        let registered =
+            state.tracked.get().values().filter_map(|tracked| tracked.registration.container.clone());
+        self.mesh
+            .view()
+            .read()
+            .containers_of(self.mesh.id())
+            .map(|row| row.name.clone())
+            .chain(registered)
+            .collect()
+    }
+
+    /// Records what the runtime sees of a container. When it is gone, so are its endpoints.
+    pub async fn observe(&self, name: &ContainerName, seen: Option<Observed>) -> Result<Position> {
+        let mut state = self.state.lock().await;
+        let before = state.containers.remove(name);
+        let mut changes = Vec::new();
+        if seen.is_none()
+            || before.as_ref().zip(seen.as_ref()).is_some_and(|((old, _), new)| old.fact.id != new.fact.id)
+        {
+            let forget = |all: &mut BTreeMap<EndpointId, Tracked>| {
+                let gone =
+                    all.extract_if(.., |_, tracked| tracked.registration.container.as_ref() == Some(name));
+                gone.map(|(id, _)| delete(Table::Endpoints, &id)).collect()
+            };
+            changes = state.tracked.update(forget).await?;
+        }
+        match seen {
+            Some(seen) => {
+                let probe = self.probe_for(&seen, before);
+                state.containers.insert(name.clone(), (seen, probe));
+            }
+            None => changes.push(delete(Table::Containers, name)),
+        }
+        self.publish(&state, changes).await
+    }
+
+    fn probe_for(&self, seen: &Observed, before: Option<(Observed, Option<Probe>)>) -> Option<Probe> {
+        let check = seen.check.clone().filter(|_| seen.fact.state == ContainerState::Running)?;
+        let was_healthy = match before {
+            Some((old, Some(probe))) if old.started_at == seen.started_at => return Some(probe),
+            Some(_) => false,
+            // coold has just started: a container that was serving stays in DNS until it fails.
+            None => {
+                let view = self.mesh.view().read();
+                let mut rows = view.containers_of(self.mesh.id());
+                rows.any(|row| {
+                    row.id == seen.fact.id && row.restarts == seen.fact.restarts && row.is_serving()
+                })
+            }
+        };
+        Some(Probe::start(seen.fact.address, check, was_healthy, self.verdict_changed.clone()))
+    }
+
+    async fn written(&self, state: &State, changes: Vec<Change>) -> Result<Written> {
+        Ok(Written { output: String::new(), position: self.publish(state, changes).await? })
+    }
+
+    /// Writes `changes` and every derived row in one transaction. The mesh drops what changes nothing.
+    async fn publish(&self, state: &State, mut changes: Vec<Change>) -> Result<Position> {
+        changes.extend(state.derived_facts().map(Change::Put));
+        Ok(self.mesh.write(changes).await?)
+    }
+}
+
+impl State {
+    fn check_container(&self, registration: &Registration) -> Result<(), Failure> {
+        let Some(name) = &registration.container else { return Ok(()) };
+        let missing =
+            || Failure::new(FailureKind::NotFound, format!("container {name} not found on this host"));
+        let (observed, _) = self.containers.get(name).ok_or_else(missing)?;
+        if observed.fact.namespace.as_ref() != Some(&registration.namespace) {
+            let message = format!("container {name} is not in namespace {}", registration.namespace);
+            return Err(Failure::new(FailureKind::Invalid, message));
+        }
+        Ok(())
+    }
+
+    fn match_address_probes(&mut self, was_healthy: impl Fn(&EndpointId) -> bool, changed: &Arc<Notify>) {
+        let mut old = std::mem::take(&mut self.address_probes);
+        for (id, Tracked { registration, .. }) in self.tracked.get() {
+            let Some((address, check)) = registration.address.zip(registration.probe.clone()) else {
+                continue;
+            };
+            let probe = match old.remove(id) {
+                Some((was_at, was_by, probe)) if was_at == address && was_by == check => probe,
+                _ => Probe::start(address, check.clone(), was_healthy(id), changed.clone()),
+            };
+            self.address_probes.insert(id.clone(), (address, check, probe));
+        }
+    }
+
+    fn container_fact(&self, name: &ContainerName) -> Option<ContainerFact> {
+        let (observed, probe) = self.containers.get(name)?;
+        let (health, health_detail) = match (probe.as_ref().map(Probe::verdict), &observed.check) {
+            (Some(verdict), _) => (verdict.health, verdict.detail),
+            (None, Some(_)) => (Health::Starting, None),
+            (None, None) => (Health::Unchecked, None),
+        };
+        Some(ContainerFact { health, health_detail, ..observed.fact.clone() })
+    }
+
+    fn derived_facts(&self) -> impl Iterator<Item = Fact> {
+        let endpoints = self.tracked.get().values().filter_map(|Tracked { registration, draining }| {
+            let (address, healthy) = match &registration.container {
+                Some(name) => self.container_fact(name).map(|fact| (fact.address, fact.is_serving()))?,
+                None => {
+                    let (address, _, probe) = self.address_probes.get(&registration.id)?;
+                    (*address, probe.verdict().health.is_passing())
+                }
+            };
+            Some(Fact::Endpoint(endpoint(registration, address, healthy, *draining)))
+        });
+        self.containers
+            .keys()
+            .filter_map(|name| self.container_fact(name))
+            .map(Fact::Container)
+            .chain(endpoints)
+    }
+}
+
+fn endpoint(registration: &Registration, address: Ipv4Addr, healthy: bool, draining: bool) -> EndpointFact {
+    let Registration { id, service, namespace, port, container, release, .. } = registration.clone();
+    EndpointFact { id, service, namespace, address, port: port.get(), container, healthy, draining, release }
+}
+
+fn delete(table: Table, key: &impl ToString) -> Change {
+    Change::Delete { table, key: key.to_string() }
+}

@@ -1,0 +1,37 @@
+//! The two things that coold needs of the whole host: forwarding, and a filter on bridges.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result};
+
+use crate::{data_dir, process};
+
+const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
+const BRIDGE_FILTER: &str = "/proc/sys/net/bridge";
+/// In the runtime's folder while forwarding is on because of coold.
+const TURNED_ON: &str = "turned-on-forwarding";
+
+pub async fn prepare(folder: &Path) -> Result<()> {
+    if !Path::new(BRIDGE_FILTER).exists() {
+        let loaded = process::run("modprobe", &["br_netfilter"], "").await;
+        loaded.context("the firewall cannot see traffic within a bridge without the br_netfilter module")?;
+        // Loading it starts filtering every bridge. Ours asks for that itself; the others stay as they were.
+        for family in ["iptables", "ip6tables", "arptables"] {
+            set(&format!("{BRIDGE_FILTER}/bridge-nf-call-{family}"), "0")?;
+        }
+    }
+    if fs::read_to_string(FORWARDING).context(FORWARDING)?.trim() == "0" {
+        data_dir::write(&folder.join(TURNED_ON), b"")?;
+        set(FORWARDING, "1")?;
+    }
+    Ok(())
+}
+
+/// Turns forwarding off again, unless other containers have come to rely on it.
+pub fn restore(folder: &Path, others_forward: bool) -> Result<()> {
+    if folder.join(TURNED_ON).exists() && !others_forward { set(FORWARDING, "0") } else { Ok(()) }
+}
+
+fn set(path: &str, value: &str) -> Result<()> {
+    fs::write(path, value).with_context(|| format!("cannot set {path}"))
+}

@@ -1,0 +1,95 @@
+//! Podman's API service, and what this host needs said to it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit};
+use serde::Serialize;
+
+use super::Podman;
+use crate::{
+    data_dir,
+    process::{self, Helper},
+};
+
+/// Runs `podman system service` where nothing else does.
+pub struct Service {
+    pub podman: Podman,
+    socket: PathBuf,
+    helper: Helper,
+}
+
+impl Service {
+    pub fn new(socket: PathBuf, folder: &Path) -> Result<Self> {
+        Ok(Self { podman: Podman::new(socket.clone())?, socket, helper: Helper::new(folder, "podman") })
+    }
+
+    pub async fn ensure(&self) -> Result<()> {
+        // A socket that connects has an owner, however slow, and is not ours to replace.
+        if tokio::net::UnixStream::connect(&self.socket).await.is_ok() {
+            return Ok(());
+        }
+        tracing::info!(socket = %self.socket.display(), "no Podman answers; starting its API service");
+        data_dir::make_dir(self.socket.parent().context("Podman's socket has no folder")?)?;
+        let mut command = process::command("podman")?;
+        if !Path::new("/run/systemd/system").exists() {
+            command.args(["--cgroup-manager=cgroupfs", "--events-backend=file"]);
+        }
+        command.args(["system", "service", "--time=0"]).arg(format!("unix://{}", self.socket.display()));
+        self.helper
+            .start(&mut command, || self.podman.answers())
+            .await
+            .context("Podman's service did not start")
+    }
+
+    /// Stops the service only if coold started it.
+    pub async fn stop(&self) -> Result<()> {
+        self.helper.stop().await
+    }
+}
+
+/// Settings for every container, so that Podman's defaults work here with no `containers.conf`.
+#[derive(Debug, Serialize)]
+pub struct HostQuirks {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    oci_runtime: Option<&'static str>,
+    r_limits: [Limit; 2],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource_limits: Option<serde_json::Value>,
+}
+
+#[derive(Debug, Serialize)]
+struct Limit {
+    r#type: &'static str,
+    soft: u64,
+    hard: u64,
+}
+
+impl HostQuirks {
+    pub fn detect() -> Result<Self> {
+        let is_hybrid = Path::new("/sys/fs/cgroup/unified/cgroup.controllers").exists();
+        let v2_controllers = data_dir::read(Path::new("/sys/fs/cgroup/cgroup.controllers"))?;
+        // crun refuses a hybrid tree, and on v2 it insists on raising its memory-lock limit.
+        let needs_runc = is_hybrid || (v2_controllers.is_some() && !may_raise_limits());
+        let lacks_pids =
+            v2_controllers.is_some_and(|list| !list.split_whitespace().any(|name| name == "pids"));
+        // Podman asks for 2^20 of each, which fails where root may not raise its limits.
+        let limit = |r#type, resource| {
+            let most = getrlimit(resource)?.1.min(1 << 20);
+            nix::Result::Ok(Limit { r#type, soft: most, hard: most })
+        };
+        Ok(Self {
+            oci_runtime: (needs_runc && process::find("runc").is_some()).then_some("runc"),
+            r_limits: [limit("nofile", Resource::RLIMIT_NOFILE)?, limit("nproc", Resource::RLIMIT_NPROC)?],
+            resource_limits: lacks_pids.then(|| serde_json::json!({"pids": {"limit": 0}})),
+        })
+    }
+}
+
+fn may_raise_limits() -> bool {
+    const CAP_SYS_RESOURCE: u64 = 1 << 24;
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
+    mask.is_none_or(|mask| mask & CAP_SYS_RESOURCE != 0)
+}

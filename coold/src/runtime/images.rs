@@ -1,0 +1,55 @@
+//! The image primitives.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use coolmesh_schema::{
+    failure::{Failure, FailureKind},
+    image::ImageRef,
+    primitives::{ImageSummary, ImagesDelete, ImagesPull, Output, Pulled},
+};
+use time::{OffsetDateTime, format_description::well_known::Rfc3339};
+
+use crate::podman::Podman;
+
+const PULL_LIMIT: Duration = Duration::from_secs(3600);
+
+#[derive(Clone)]
+pub struct Images(pub Podman);
+
+impl Images {
+    pub async fn pull(&self, request: &ImagesPull) -> Result<Pulled> {
+        let image = &request.reference;
+        let is_settled =
+            image.is_local() || (image.digest().is_some() && self.0.inspect_image(image).await?.is_some());
+        if !is_settled {
+            self.0.pull_image(image, PULL_LIMIT).await.with_context(|| format!("cannot pull {image}"))?;
+        }
+        let found = self.0.inspect_image(image).await?.ok_or_else(|| absent(image))?;
+        Ok(Pulled { digest: image.digest().map_or(found.digest, str::to_owned), output: String::new() })
+    }
+
+    pub async fn list(&self) -> Result<Vec<ImageSummary>> {
+        let mut summaries = Vec::new();
+        for image in self.0.list_images().await? {
+            summaries.push(ImageSummary {
+                id: image.id,
+                repo_tags: image.repo_tags.unwrap_or_default(),
+                repo_digests: image.repo_digests.unwrap_or_default(),
+                size: image.size,
+                created: OffsetDateTime::from_unix_timestamp(image.created)?.format(&Rfc3339)?,
+            });
+        }
+        Ok(summaries)
+    }
+
+    pub async fn delete(&self, request: &ImagesDelete) -> Result<Output> {
+        self.0.remove_image(&request.reference, request.force).await.map(|()| Output::default())
+    }
+}
+
+pub fn absent(image: &ImageRef) -> Failure {
+    let advice =
+        if image.is_local() { "a localhost/ image must be built or loaded there" } else { "pull it first" };
+    Failure::new(FailureKind::NotFound, format!("image {image} not found on this host: {advice}"))
+}

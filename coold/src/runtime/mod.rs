@@ -1,0 +1,99 @@
+//! Everything that needs Podman and root.
+
+mod containers;
+mod images;
+mod ingress;
+mod leases;
+mod observer;
+mod spec;
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use coolmesh_schema::{enrolment::Enrolment, primitives::SearchDomain};
+use tokio::task::JoinSet;
+
+use self::{containers::Containers, images::Images, ingress::Ingress};
+use crate::{
+    data_dir::{self, DataDir, Entry},
+    discovery::Registry,
+    network::{self, Network},
+    podman::{Service, optional},
+    process,
+    settings::Settings,
+};
+
+pub struct Runtime {
+    pub images: Images,
+    pub containers: Arc<Containers>,
+    pub network: Arc<Network>,
+    pub ingress: Ingress,
+}
+
+impl Runtime {
+    /// Brings the host to the state that it last had, with no word from the control plane.
+    pub async fn start(
+        dir: &DataDir,
+        settings: &Settings,
+        enrolment: &Enrolment,
+        registry: &Arc<Registry>,
+        host_search: Vec<SearchDomain>,
+        tasks: &mut JoinSet<()>,
+    ) -> Result<Arc<Self>> {
+        check_host()?;
+        let folder = dir.path(Entry::Runtime);
+        data_dir::make_dir(&folder)?;
+        let service = Service::new(settings.podman_socket(), &folder)?;
+        service.ensure().await?;
+        let podman = service.podman.clone();
+
+        let network = Network::start(&folder, settings, enrolment, registry.mesh().clone(), &podman).await?;
+        let site = spec::Site { subnet: enrolment.subnet, host_search };
+        let containers = Containers::open(&folder, podman.clone(), registry.clone(), site)?;
+        containers.refresh_all().await?;
+        let images = Images(podman);
+        let ingress = Ingress::open(folder.join("ingress"), settings, containers.clone(), images.clone())?;
+
+        tasks.spawn(network.clone().keep_up());
+        tasks.spawn(observer::run(service, containers.clone()));
+        containers.resume().await;
+        Ok(Arc::new(Self { images, containers, network, ingress }))
+    }
+}
+
+/// Fails with all that this host lacks.
+pub fn check_host() -> Result<()> {
+    let instead = "with --no-runtime it serves discovery and DNS alone";
+    ensure!(nix::unistd::geteuid().is_root(), "coold needs root to run containers; {instead}");
+    let missing: Vec<_> =
+        [("podman", "podman netavark catatonit"), ("nft", "nftables"), ("iptables", "iptables")]
+            .into_iter()
+            .filter_map(|(program, packages)| process::find(program).is_none().then_some(packages))
+            .collect();
+    ensure!(
+        missing.is_empty(),
+        "coold needs these packages to run containers: {}; {instead}",
+        missing.join(" ")
+    );
+    Ok(())
+}
+
+/// Takes away all that [`Runtime::start`] and the primitives added to the host, but pulled images.
+pub async fn remove(dir: &DataDir, settings: &Settings) -> Result<()> {
+    let folder = dir.path(Entry::Runtime);
+    if !folder.exists() {
+        return Ok(());
+    }
+    let service = Service::new(settings.podman_socket(), &folder)?;
+    service.ensure().await?;
+    // Netavark clears its own rules along with the bridge, when the last container leaves it.
+    network::release_bridge().await?;
+    for container in service.podman.containers_labelled(spec::LABEL).await? {
+        for name in &container.names {
+            optional(service.podman.remove_container(name, true).await)?;
+        }
+    }
+    ingress::remove_made_images(&service.podman).await?;
+    network::remove(&folder, &service.podman).await?;
+    service.stop().await
+}

@@ -1,0 +1,187 @@
+//! What an operator can set: by flag, else by variable, else in `config.toml`.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    num::NonZeroU16,
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use coolmesh_schema::{
+    image::ImageRef,
+    network::{MESH_PORT, WIREGUARD_PORT, gateway},
+};
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+
+use crate::data_dir::{self, DataDir, Entry};
+
+#[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    /// The address at which other hosts reach this one [default: found when joining]
+    #[arg(long, env = "COOLIFY_COOLD_ADVERTISE", value_name = "IP")]
+    pub advertise: Option<IpAddr>,
+    /// Serve only the mesh, discovery and DNS, with no Podman and no need for root
+    #[arg(long, env = "COOLIFY_COOLD_NO_RUNTIME", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", value_parser = clap::builder::BoolishValueParser::new())]
+    no_runtime: Option<bool>,
+    /// The mesh's UDP port [default: 8787]
+    #[arg(long, env = "COOLIFY_COOLD_MESH_PORT", value_name = "PORT")]
+    mesh_port: Option<NonZeroU16>,
+    /// WireGuard's UDP port [default: 51820]
+    #[arg(long, env = "COOLIFY_COOLD_WIREGUARD_PORT", value_name = "PORT")]
+    wireguard_port: Option<NonZeroU16>,
+    /// The host's port for HTTP ingress [default: 80]
+    #[arg(long, env = "COOLIFY_COOLD_INGRESS_PORT", value_name = "PORT")]
+    ingress_port: Option<NonZeroU16>,
+    /// Caddy's image [default: docker.io/library/caddy:2-alpine]
+    #[arg(long, env = "COOLIFY_COOLD_INGRESS_IMAGE", value_name = "IMAGE")]
+    ingress_image: Option<ImageRef>,
+    /// Where DNS listens [default: the bridge's gateway, port 53; with --no-runtime, 127.0.0.1:8600]
+    #[arg(long, env = "COOLIFY_COOLD_DNS_BIND", value_name = "IP:PORT")]
+    dns_bind: Option<SocketAddr>,
+    /// Podman's API socket [default: /run/podman/podman.sock]
+    #[arg(long, env = "COOLIFY_COOLD_PODMAN_SOCKET", value_name = "PATH")]
+    podman_socket: Option<PathBuf>,
+    /// The least severe events to log [default: info]
+    #[arg(long, env = "COOLIFY_COOLD_LOG_LEVEL", value_name = "LEVEL")]
+    log_level: Option<LogLevel>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+    Trace,
+}
+
+impl Settings {
+    /// These settings, with the saved ones filling in what was not given.
+    pub fn over_saved(self, dir: &DataDir) -> Result<Self> {
+        let path = dir.path(Entry::Settings);
+        let text = data_dir::read(&path)?.unwrap_or_default();
+        let saved: Self = toml::from_str(&text).with_context(|| format!("cannot use {}", path.display()))?;
+        Ok(Self {
+            advertise: self.advertise.or(saved.advertise),
+            no_runtime: self.no_runtime.or(saved.no_runtime),
+            mesh_port: self.mesh_port.or(saved.mesh_port),
+            wireguard_port: self.wireguard_port.or(saved.wireguard_port),
+            ingress_port: self.ingress_port.or(saved.ingress_port),
+            ingress_image: self.ingress_image.or(saved.ingress_image),
+            dns_bind: self.dns_bind.or(saved.dns_bind),
+            podman_socket: self.podman_socket.or(saved.podman_socket),
+            log_level: self.log_level.or(saved.log_level),
+        })
+    }
+
+    pub fn save(&self, dir: &DataDir) -> Result<()> {
+        data_dir::write(&dir.path(Entry::Settings), toml::to_string(self)?.as_bytes())
+    }
+
+    /// The flags that give another process these settings.
+    pub fn to_flags(&self) -> Result<Vec<String>> {
+        let flag = |(key, value): (String, toml::Value)| {
+            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            format!("--{}={text}", key.replace('_', "-"))
+        };
+        Ok(toml::Table::try_from(self)?.into_iter().map(flag).collect())
+    }
+
+    pub fn has_runtime(&self) -> bool {
+        self.no_runtime != Some(true)
+    }
+
+    pub fn mesh_address(&self) -> Result<SocketAddr> {
+        let ip = self.advertise.context("no address to advertise: set `advertise` in config.toml")?;
+        Ok(SocketAddr::new(ip, self.mesh_port.map_or(MESH_PORT, NonZeroU16::get)))
+    }
+
+    pub fn wireguard_port(&self) -> u16 {
+        self.wireguard_port.map_or(WIREGUARD_PORT, NonZeroU16::get)
+    }
+
+    pub fn ingress_port(&self) -> NonZeroU16 {
+        self.ingress_port.unwrap_or(HTTP_PORT)
+    }
+
+    pub fn ingress_image(&self) -> ImageRef {
+        self.ingress_image.clone().unwrap_or_else(|| "caddy:2-alpine".parse().expect("a valid reference"))
+    }
+
+    pub fn dns_bind(&self, subnet: Ipv4Net) -> SocketAddr {
+        let default = if self.has_runtime() { (gateway(subnet), 53) } else { (Ipv4Addr::LOCALHOST, 8600) };
+        self.dns_bind.unwrap_or(default.into())
+    }
+
+    pub fn podman_socket(&self) -> PathBuf {
+        self.podman_socket.clone().unwrap_or_else(|| "/run/podman/podman.sock".into())
+    }
+
+    pub fn log_level(&self) -> tracing::Level {
+        match self.log_level.unwrap_or(LogLevel::Info) {
+            LogLevel::Error => tracing::Level::ERROR,
+            LogLevel::Warn => tracing::Level::WARN,
+            LogLevel::Info => tracing::Level::INFO,
+            LogLevel::Debug => tracing::Level::DEBUG,
+            LogLevel::Trace => tracing::Level::TRACE,
+        }
+    }
+}
+
+pub const HTTP_PORT: NonZeroU16 = NonZeroU16::new(80).expect("not zero");
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        settings: Settings,
+    }
+
+    fn load(file: &str, flags: &[&str]) -> Result<Settings> {
+        let temp = tempfile::tempdir().unwrap();
+        std::fs::write(temp.path().join("config.toml"), file).unwrap();
+        Flags::parse_from([&["coold"], flags].concat()).settings.over_saved(&DataDir::new(temp.path())?)
+    }
+
+    #[test]
+    fn a_flag_wins_over_the_file_and_the_file_over_the_default() {
+        let settings = load("advertise = '192.0.2.7'\nmesh_port = 1\n", &["--mesh-port=2"]).unwrap();
+        assert_eq!(settings.mesh_address().unwrap().to_string(), "192.0.2.7:2");
+        assert_eq!(settings.wireguard_port(), 51820);
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_the_same() {
+        let clean = load("ingress_port = 8080\n", &[]).unwrap();
+        assert_eq!(load("\u{feff}# ours\r\ningress_port = 8080\r\n", &[]).unwrap(), clean);
+    }
+
+    #[test]
+    fn a_misspelt_key_is_named_with_its_line() {
+        let error = format!("{:#}", load("\ningres_port = 80", &[]).unwrap_err());
+        assert!(error.contains("line 2") && error.contains("ingres_port"), "{error}");
+    }
+
+    #[test]
+    fn settings_reach_a_child_process_unchanged() {
+        let flags = [
+            "--no-runtime",
+            "--dns-bind=[::1]:53",
+            "--mesh-port=9",
+            "--podman-socket=/a b",
+            "--log-level=warn",
+        ];
+        let given = load("", &flags).unwrap();
+        let again = given.to_flags().unwrap();
+        assert_eq!(load("", &again.iter().map(String::as_str).collect::<Vec<_>>()).unwrap(), given);
+    }
+}

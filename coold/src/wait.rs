@@ -1,0 +1,90 @@
+//! Waiting, taking turns, and trying again.
+
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+/// Polls until `holds`, and says whether that came within `limit`.
+pub async fn until<F: Future<Output = bool>>(limit: Duration, mut holds: impl FnMut() -> F) -> bool {
+    let poll = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(limit, poll).await.is_ok()
+}
+
+/// Pauses that double, with jitter so that hosts which fail together do not return together.
+pub struct Backoff {
+    next: Duration,
+    most: Duration,
+}
+
+impl Backoff {
+    const FIRST: Duration = Duration::from_millis(100);
+
+    pub fn up_to(most: Duration) -> Self {
+        Self { next: Self::FIRST, most }
+    }
+
+    pub fn reset(&mut self) {
+        self.next = Self::FIRST;
+    }
+
+    pub async fn pause(&mut self) {
+        let pause = self.next.mul_f64(rand::random_range(0.5..1.0));
+        self.next = (self.next * 2).min(self.most);
+        tokio::time::sleep(pause).await;
+    }
+}
+
+/// One fair lock for each key, kept only while it is wanted.
+pub struct Turns<K>(parking_lot::Mutex<HashMap<K, Weak<Mutex<()>>>>);
+
+pub type Turn = OwnedMutexGuard<()>;
+
+impl<K> Default for Turns<K> {
+    fn default() -> Self {
+        Self(parking_lot::Mutex::default())
+    }
+}
+
+impl<K: Clone + Eq + Hash> Turns<K> {
+    pub async fn take(&self, key: &K) -> Turn {
+        self.lock_of(key).lock_owned().await
+    }
+
+    pub fn try_take(&self, key: &K) -> Option<Turn> {
+        self.lock_of(key).try_lock_owned().ok()
+    }
+
+    fn lock_of(&self, key: &K) -> Arc<Mutex<()>> {
+        let mut locks = self.0.lock();
+        locks.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            locks.retain(|_, lock| lock.strong_count() > 0);
+            let lock = Arc::default();
+            locks.insert(key.clone(), Arc::downgrade(&lock));
+            lock
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_turn_holds_up_only_its_own_key() {
+        let turns = Turns::default();
+        let first = turns.take(&"a").await;
+        assert!(turns.try_take(&"a").is_none());
+        assert!(turns.try_take(&"b").is_some());
+        drop(first);
+        assert!(turns.try_take(&"a").is_some());
+    }
+}
