@@ -1,37 +1,23 @@
 //! The control plane: intent, its API and its controllers.
+//!
+//! The API and enrolment only write intent to the store. The loops in `deploy` and `fleet` read it, and
+//! command hosts through Flux.
 
 pub mod api;
+mod clock;
+mod deploy;
+mod enrol;
+mod error;
+mod fleet;
+mod flux;
+mod http;
 pub mod ids;
+mod model;
+mod serve;
+mod setup;
+mod store;
+mod timing;
+mod vault;
 
-use std::{
-    net::SocketAddr,
-    path::{Path, PathBuf},
-};
-
-use coolmesh_schema::secret::Secret;
-
-#[derive(Debug)]
-pub struct Initialised {
-    pub root_token: Secret,
-    pub flux_certificate: PathBuf,
-    pub flux_key: PathBuf,
-    pub flux_jwt_key: PathBuf,
-}
-
-#[derive(Debug, Clone)]
-pub struct ServeOptions {
-    pub data_dir: PathBuf,
-    pub listen: SocketAddr,
-    pub enrolment_listen: SocketAddr,
-    pub advertise: String,
-    pub flux_socket: PathBuf,
-    pub flux_port: u16,
-}
-
-pub async fn init(_data_dir: &Path) -> anyhow::Result<Initialised> {
-    anyhow::bail!("the store is not built yet")
-}
-
-pub async fn serve(_options: ServeOptions, _shutdown: impl Future<Output = ()>) -> anyhow::Result<()> {
-    anyhow::bail!("the server is not built yet")
-}
+pub use serve::{ServeOptions, serve};
+pub use setup::{Initialised, init};

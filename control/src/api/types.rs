@@ -10,7 +10,9 @@ use coolmesh_schema::{
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
-pub use crate::ids::{AppId, ClusterId, DeploymentId, EnvironmentId, ProjectId, ReleaseId, TeamId, VariableId};
+pub use crate::ids::{
+    AppId, ClusterId, DeploymentId, EnvironmentId, ProjectId, ReleaseId, TeamId, VariableId,
+};
 
 /// Every error, and the answer to a request that has nothing else to say.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,0 +1,162 @@
+//! Reads a request's fields one by one, gathers every problem, and refuses what nobody read.
+//!
+//! No message here quotes a value, since any of them may be a secret.
+
+use std::{fmt::Display, ops::RangeInclusive, str::FromStr};
+
+use axum::extract::{FromRequest, Query, Request};
+use serde_json::{Map, Value};
+
+use crate::{
+    error::{Error, Problems, Result},
+    http::read_body,
+};
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+const MAX_PROBLEMS: usize = 50;
+
+/// The query string and the JSON body together, as Coolify reads them.
+#[derive(Default)]
+pub struct Fields {
+    unread: Map<String, Value>,
+    problems: Problems,
+}
+
+impl<S: Sync> FromRequest<S> for Fields {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let query = Query::<Vec<(String, String)>>::try_from_uri(request.uri());
+        let Query(query) = query.map_err(|_| Error::Refused("The query string cannot be read.".into()))?;
+        let mut unread: Map<_, _> = query.into_iter().map(|(name, value)| (name, value.into())).collect();
+
+        let bytes = read_body(request.into_body(), MAX_BODY_BYTES).await?;
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+        if !bytes.is_empty() {
+            match serde_json::from_slice(bytes) {
+                Ok(Value::Object(body)) => unread.extend(body),
+                Ok(_) => return Err(Error::Refused("The body must be a JSON object.".into())),
+                Err(error) => return Err(Error::Refused(format!("The body is not valid JSON: {error}."))),
+            }
+        }
+        Ok(Self::new(unread))
+    }
+}
+
+impl Fields {
+    pub fn new(unread: Map<String, Value>) -> Self {
+        Self { unread, problems: Problems::new() }
+    }
+
+    pub fn refuse(&mut self, name: &str, problem: impl Display) {
+        if self.problems.values().map(Vec::len).sum::<usize>() < MAX_PROBLEMS {
+            self.problems.entry(name.chars().take(100).collect()).or_default().push(problem.to_string());
+        }
+    }
+
+    /// Notes the problem, if there is one.
+    pub fn check<T>(&mut self, name: &str, result: Result<T, impl Display>) -> Option<T> {
+        result.map_err(|problem| self.refuse(name, problem)).ok()
+    }
+
+    /// A field that is given as null counts as absent.
+    pub fn take<T>(
+        &mut self,
+        name: &str,
+        expected: &str,
+        read: impl FnOnce(Value) -> Option<T>,
+    ) -> Option<T> {
+        let value = self.unread.remove(name).filter(|value| !value.is_null())?;
+        self.check(name, read(value).ok_or_else(|| format!("it must be {expected}")))
+    }
+
+    /// Trimmed. Null reads as empty, which is how a field is cleared.
+    pub fn text(&mut self, name: &str) -> Option<String> {
+        if self.unread.get(name).is_some_and(Value::is_null) {
+            return self.unread.remove(name).map(|_| String::new());
+        }
+        self.take(name, "text", |value| match value {
+            Value::String(text) if !text.contains('\0') => Some(text.trim().to_owned()),
+            Value::Number(number) => Some(number.to_string()),
+            _ => None,
+        })
+    }
+
+    /// The outer option is whether it was given, and the inner whether it is not empty.
+    pub fn clearable<T: FromStr<Err: Display>>(&mut self, name: &str) -> Option<Option<T>> {
+        let text = self.text(name)?;
+        if text.is_empty() { Some(None) } else { self.check(name, text.parse()).map(Some) }
+    }
+
+    /// Empty counts as absent.
+    pub fn parsed<T: FromStr<Err: Display>>(&mut self, name: &str) -> Option<T> {
+        self.clearable(name).flatten()
+    }
+
+    pub fn name(&mut self) -> Option<String> {
+        let name: String = self.parsed("name")?;
+        let is_fine = name.chars().count() <= 255 && !name.contains(char::is_control);
+        self.check("name", is_fine.then_some(name).ok_or("it must be one line of at most 255 characters"))
+    }
+
+    pub fn description(&mut self) -> Option<Option<String>> {
+        let text: Option<String> = self.clearable("description")?;
+        let is_fine = text.as_ref().is_none_or(|text| text.len() <= 4096);
+        self.check("description", is_fine.then_some(text).ok_or("it may take 4,096 bytes"))
+    }
+
+    pub fn number(&mut self, name: &str, range: RangeInclusive<u32>) -> Option<u32> {
+        let expected = format!("a whole number from {} to {}", range.start(), range.end());
+        self.take(name, &expected, |value| {
+            let number = value.as_str().map_or(value.as_u64(), |text| text.trim().parse().ok())?;
+            u32::try_from(number).ok().filter(|number| range.contains(number))
+        })
+    }
+
+    pub fn flag(&mut self, name: &str) -> Option<bool> {
+        self.take(name, "true or false", |value| match plain(&value).as_str() {
+            "true" | "1" => Some(true),
+            "false" | "0" | "" => Some(false),
+            _ => None,
+        })
+    }
+
+    /// For fields that change nothing here, whatever they say.
+    pub fn ignore(&mut self, names: &[&str]) {
+        self.unread.retain(|name, _| !names.contains(&name.as_str()));
+    }
+
+    /// For fields that we lack, with the one value that asks for what happens anyway.
+    pub fn ignore_defaults(&mut self, defaults: &[(&str, &str)]) {
+        self.unread.retain(|name, value| {
+            !defaults
+                .iter()
+                .any(|(field, default)| field == name && plain(value).eq_ignore_ascii_case(default))
+        });
+    }
+
+    /// Gives up, for want of a field that is absent or was refused.
+    pub fn lacking(mut self, name: &str) -> Error {
+        self.problems.entry(name.into()).or_insert_with(|| vec!["it is required".into()]);
+        Error::Invalid(self.problems)
+    }
+
+    /// Fails if anything was wrong, or if a field that nobody read asks for something.
+    pub fn finish(mut self) -> Result<()> {
+        for (name, value) in std::mem::take(&mut self.unread) {
+            if !matches!(plain(&value).as_str(), "" | "null" | "false" | "0" | "[]" | "{}") {
+                self.refuse(&name, "this field is not supported");
+            }
+        }
+        if self.problems.is_empty() { Ok(()) } else { Err(Error::Invalid(self.problems)) }
+    }
+}
+
+pub fn required<T>(name: &str, value: Option<T>) -> Result<T> {
+    value.ok_or_else(|| Error::invalid(name, "it is required"))
+}
+
+/// As it would stand in a query string.
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}

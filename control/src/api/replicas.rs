@@ -1,0 +1,117 @@
+//! What an application's containers are doing, and what they have written.
+
+use std::time::Duration;
+
+use axum::{
+    Json,
+    extract::{Path, State},
+};
+use coolmesh_schema::{facts::Health, primitives::ContainersLogs};
+use futures_util::{StreamExt, stream};
+
+use super::{
+    applications,
+    caller::Reader,
+    fields::Fields,
+    types::{Logs, MeshState, Replica, ReplicaLogs},
+};
+use crate::{
+    error::{Error, Result},
+    fleet::{Presence, SharedView},
+    model::Placement,
+    serve::Context,
+    store::Deployment,
+};
+
+const UNKNOWN: &str = "unknown";
+const LOGS_TIMEOUT: Duration = Duration::from_secs(10);
+/// Shared between the replicas of one answer.
+const MAX_LOG_BYTES: usize = 8 << 20;
+
+pub fn status(context: &Context, deployment: &Deployment) -> Vec<Replica> {
+    context.fleet.view(&deployment.cluster_uuid).read(|view| {
+        let describe = |replica: &Placement| {
+            let is_alive = view.mesh_state(&replica.host) == MeshState::Alive;
+            let fact = view.container(replica);
+            let state = fact.and_then(|fact| serde_json::to_value(fact.state).ok()).unwrap_or_default();
+            Replica {
+                container: replica.container.clone(),
+                server_uuid: replica.host.clone(),
+                server_name: view.name(&replica.host).into(),
+                region: view.servers.get(&replica.host).map(|server| server.region.clone()),
+                address: fact.map(|fact| fact.address),
+                state: if is_alive { state.as_str().unwrap_or("missing") } else { UNKNOWN }.into(),
+                health: fact.filter(|_| is_alive).map(|fact| fact.health),
+                restarts: fact.map_or(0, |fact| fact.restarts),
+                serving: is_alive && fact.is_some_and(|fact| fact.is_serving()),
+            }
+        };
+        deployment.plan.iter().map(describe).collect()
+    })
+}
+
+/// Coolify's `state:health`.
+pub fn summary(replicas: &[Replica], is_deploying: bool) -> &'static str {
+    let all = |holds: fn(&Replica) -> bool| replicas.iter().all(holds);
+    match replicas {
+        [] if is_deploying => "starting:unknown",
+        [] => "exited:unhealthy",
+        _ if all(|replica| replica.serving && replica.health == Some(Health::Healthy)) => "running:healthy",
+        _ if all(|replica| replica.serving) => "running:unknown",
+        _ if all(|replica| replica.state == UNKNOWN) => "unknown:unknown",
+        _ if all(|replica| replica.state != "running") => "exited:unhealthy",
+        _ => "degraded:unhealthy",
+    }
+}
+
+pub async fn logs(
+    State(context): State<Context>,
+    caller: Reader,
+    Path(uuid): Path<String>,
+    mut fields: Fields,
+) -> Result<Json<Logs>> {
+    let mut tx = context.store.read().await?;
+    let app = applications::find(&mut tx, caller.team, &uuid).await?;
+    let tail = fields.number("lines", 0..=1_000_000).unwrap_or(100);
+    let timestamps = fields.flag("show_timestamps").unwrap_or(false);
+    fields.finish()?;
+    let serving =
+        tx.serving(&app).await?.ok_or_else(|| Error::Refused("Application is not running.".into()))?;
+    drop(tx);
+
+    let (view, limit) = (context.fleet.view(&app.cluster_uuid), MAX_LOG_BYTES / serving.plan.len().max(1));
+    let reads = serving.plan.into_iter().map(|replica| {
+        let request =
+            ContainersLogs { id: replica.container.clone(), tail, stdout: true, stderr: true, timestamps };
+        read(&context, &view, replica, request, limit)
+    });
+    let replicas: Vec<ReplicaLogs> = stream::iter(Vec::from_iter(reads)).buffered(16).collect().await;
+    let logs = match replicas.as_slice() {
+        [only] => only.logs.clone(),
+        all => {
+            let lines = all
+                .iter()
+                .flat_map(|own| own.logs.lines().map(move |line| format!("[{}] {line}\n", own.container)));
+            lines.collect()
+        }
+    };
+    Ok(Json(Logs { logs, replicas }))
+}
+
+async fn read(
+    context: &Context,
+    view: &SharedView,
+    replica: Placement,
+    request: ContainersLogs,
+    limit: usize,
+) -> ReplicaLogs {
+    let Placement { host, container } = replica;
+    let (server_name, presence) = view.read(|view| (view.name(&host).to_owned(), view.presence(&host)));
+    let read = match presence {
+        Presence::Away => Err("the server is away".to_owned()),
+        _ => context.flux.call(&host, &request, LOGS_TIMEOUT).await.map_err(|error| error.to_string()),
+    };
+    let text = read.as_ref().map_or("", |read| &read.output);
+    let logs = text[text.ceil_char_boundary(text.len().saturating_sub(limit))..].to_owned();
+    ReplicaLogs { container, server_name, logs, error: read.err() }
+}

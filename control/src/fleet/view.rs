@@ -1,0 +1,224 @@
+//! What is known of one cluster's hosts, from the store, from Flux and from one replica of the mesh.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use coolmesh_schema::{
+    envelope::Stream,
+    facts::{Change, ContainerFact, EndpointFact, Fact, HostFact, Member, MemberState, Table},
+    names::HostId,
+    primitives::{ContainersCreate, OwnedChange, Primitive, WatchPage},
+};
+
+use crate::{api::types::MeshState, model::Placement, store::Server};
+
+pub struct View {
+    /// Those that have joined. Hosts that are not among them are never commanded.
+    pub servers: BTreeMap<HostId, Server>,
+    /// The host whose replica the facts come from.
+    pub via: Option<HostId>,
+    pub members: BTreeMap<HostId, Member>,
+    pub facts: BTreeMap<HostId, HostFacts>,
+    /// The revision of the intent that hosts are being given.
+    pub revision: i64,
+    pub(super) applied: BTreeMap<(HostId, Part), Applied>,
+    streams: BTreeMap<HostId, Stream>,
+    /// Since when Flux has answered.
+    flux_since: Option<Instant>,
+    /// When each host's stream last came or went.
+    stream_changed: BTreeMap<HostId, Instant>,
+    reconnect: Duration,
+}
+
+#[derive(Default)]
+pub struct HostFacts {
+    pub host: Option<HostFact>,
+    pub containers: BTreeMap<String, ContainerFact>,
+    pub endpoints: BTreeMap<String, EndpointFact>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    /// Connected to Flux, and alive in the mesh.
+    Reachable,
+    /// Probably reachable in a moment, so nothing is decided without it. It holds what is lacking.
+    Expected(&'static str),
+    Away,
+}
+
+/// The parts of a host's configuration. Each is applied by itself, as the ingress can be slow to start.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Part {
+    Firewall,
+    Ingress,
+}
+
+impl Part {
+    pub const ALL: [Self; 2] = [Self::Firewall, Self::Ingress];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Firewall => "firewall rules",
+            Self::Ingress => "ingress configuration",
+        }
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Applied {
+    pub revision: i64,
+    /// Why the last attempt failed.
+    pub error: Option<String>,
+}
+
+impl View {
+    pub(super) fn new(reconnect: Duration) -> Self {
+        Self {
+            servers: BTreeMap::new(),
+            via: None,
+            members: BTreeMap::new(),
+            facts: BTreeMap::new(),
+            revision: 0,
+            applied: BTreeMap::new(),
+            streams: BTreeMap::new(),
+            flux_since: None,
+            stream_changed: BTreeMap::new(),
+            reconnect,
+        }
+    }
+
+    pub fn name<'a>(&'a self, host: &'a HostId) -> &'a str {
+        self.servers.get(host).map_or(host.as_str(), Server::name)
+    }
+
+    pub fn is_flux_up(&self) -> bool {
+        self.flux_since.is_some()
+    }
+
+    pub fn connected(&self) -> impl Iterator<Item = &HostId> {
+        self.streams.keys()
+    }
+
+    pub fn is_connected(&self, host: &HostId) -> bool {
+        self.streams.contains_key(host)
+    }
+
+    pub fn offers<P: Primitive>(&self, host: &HostId) -> bool {
+        self.streams.get(host).is_some_and(|stream| stream.caps.iter().any(|verb| verb == P::VERB))
+    }
+
+    pub fn runs_containers(&self, host: &HostId) -> bool {
+        self.offers::<ContainersCreate>(host)
+    }
+
+    pub fn is_usable(&self, host: &HostId) -> bool {
+        self.presence(host) == Presence::Reachable && self.runs_containers(host)
+    }
+
+    pub fn mesh_state(&self, host: &HostId) -> MeshState {
+        match self.members.get(host).filter(|_| self.via.is_some()).map(|member| member.state) {
+            Some(MemberState::Alive) => MeshState::Alive,
+            Some(MemberState::Down) => MeshState::Down,
+            Some(MemberState::Left) => MeshState::Left,
+            None => MeshState::Unknown,
+        }
+    }
+
+    pub fn presence(&self, host: &HostId) -> Presence {
+        let Some(flux_since) = self.flux_since else { return Presence::Expected("Flux does not answer") };
+        let is_recent = self.stream_changed.get(host).unwrap_or(&flux_since).elapsed() < self.reconnect;
+        match (self.is_connected(host), self.mesh_state(host)) {
+            (true, MeshState::Alive) => Presence::Reachable,
+            (true, _) if self.via.is_none() => Presence::Expected("no replica of the mesh has answered"),
+            (true, MeshState::Unknown) if is_recent => Presence::Expected("it has yet to appear in the mesh"),
+            (false, MeshState::Alive | MeshState::Unknown)
+                if is_recent && self.servers.contains_key(host) =>
+            {
+                Presence::Expected("it is not connected")
+            }
+            _ => Presence::Away,
+        }
+    }
+
+    /// The reachable hosts, or else the one that is still expected.
+    pub fn reachable(&self) -> Result<BTreeSet<HostId>, String> {
+        if !self.is_flux_up() {
+            return Err("Flux does not answer".into());
+        }
+        let judge = |host: &HostId| match self.presence(host) {
+            Presence::Reachable => Some(Ok(host.clone())),
+            Presence::Expected(why) => Some(Err(format!("{}: {why}", self.name(host)))),
+            Presence::Away => None,
+        };
+        self.servers.keys().filter_map(judge).collect()
+    }
+
+    pub fn container(&self, replica: &Placement) -> Option<&ContainerFact> {
+        self.facts.get(&replica.host)?.containers.get(replica.container.as_str())
+    }
+
+    pub fn applied(&self, host: &HostId, part: Part) -> Applied {
+        self.applied.get(&(host.clone(), part)).cloned().unwrap_or_default()
+    }
+
+    /// `streams` are those of every cluster, or `None` when Flux does not answer. Says if anything changed.
+    pub(super) fn set_hosts(
+        &mut self,
+        servers: &[Server],
+        streams: Option<&BTreeMap<HostId, Stream>>,
+    ) -> bool {
+        let servers: BTreeMap<_, _> =
+            servers.iter().map(|server| (server.uuid.clone(), server.clone())).collect();
+        let own = servers.keys().filter_map(|host| Some((host.clone(), streams?.get(host)?.clone())));
+        let own: BTreeMap<_, _> = own.collect();
+        if (&servers, &own, streams.is_some()) == (&self.servers, &self.streams, self.is_flux_up()) {
+            return false;
+        }
+        let now = Instant::now();
+        for host in servers.keys() {
+            if own.contains_key(host) != self.is_connected(host) || !self.servers.contains_key(host) {
+                self.stream_changed.insert(host.clone(), now);
+            }
+        }
+        self.stream_changed.retain(|host, _| streams.is_some() && servers.contains_key(host));
+        self.flux_since = streams.and(self.flux_since.or(Some(now)));
+        // A host may come back as anything, so what it was given is forgotten with its stream.
+        self.applied.retain(|(host, _), _| own.contains_key(host));
+        (self.servers, self.streams) = (servers, own);
+        true
+    }
+
+    /// Says if anything changed that a reader might wait for.
+    pub(super) fn apply(&mut self, via: &HostId, page: WatchPage) -> bool {
+        let same_states = page.members.len() == self.members.len()
+            && page
+                .members
+                .iter()
+                .all(|new| self.members.get(&new.id).is_some_and(|old| old.state == new.state));
+        let changed = page.snapshot || !page.changes.is_empty() || !same_states;
+        self.via = Some(via.clone());
+        self.members = page.members.into_iter().map(|member| (member.id.clone(), member)).collect();
+        if page.snapshot {
+            self.facts.clear();
+        }
+        for OwnedChange { owner, change } in page.changes {
+            self.facts.entry(owner).or_default().apply(change);
+        }
+        changed
+    }
+}
+
+impl HostFacts {
+    fn apply(&mut self, change: Change) {
+        match change {
+            Change::Put(Fact::Host(host)) => self.host = Some(host),
+            Change::Put(Fact::Container(fact)) => drop(self.containers.insert(fact.name.to_string(), fact)),
+            Change::Put(Fact::Endpoint(fact)) => drop(self.endpoints.insert(fact.id.to_string(), fact)),
+            Change::Delete { table: Table::Hosts, .. } => self.host = None,
+            Change::Delete { table: Table::Containers, key } => drop(self.containers.remove(&key)),
+            Change::Delete { table: Table::Endpoints, key } => drop(self.endpoints.remove(&key)),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Clusters, each with its own certificate authority and addresses.
+
+use std::net::Ipv4Addr;
+
+use coolmesh_schema::{
+    enrolment::server_name,
+    pki::{Authority, Fingerprint},
+};
+use ipnet::Ipv4Net;
+use serde::Deserialize;
+use time::OffsetDateTime;
+
+use super::Tx;
+use crate::{
+    clock::Timestamp,
+    error::{Error, Result},
+    ids::{ClusterId, TeamId},
+};
+
+#[derive(Clone, Deserialize)]
+pub struct Cluster {
+    pub uuid: ClusterId,
+    pub id: i64,
+    pub team_id: TeamId,
+    pub name: String,
+    pub pool: Ipv4Net,
+    pub subnet_prefix: u8,
+    pub ca_fingerprint: Fingerprint,
+    ca_sealed: String,
+    pub created_at: Timestamp,
+}
+
+#[derive(Clone, Copy)]
+pub struct ClusterSettings {
+    pub pool: Ipv4Net,
+    pub subnet_prefix: u8,
+}
+
+impl Default for ClusterSettings {
+    fn default() -> Self {
+        Self { pool: Ipv4Net::new_assert(Ipv4Addr::new(10, 210, 0, 0), 16), subnet_prefix: 24 }
+    }
+}
+
+impl Tx {
+    pub async fn create_cluster(
+        &mut self,
+        team: TeamId,
+        name: &str,
+        settings: ClusterSettings,
+    ) -> Result<Cluster> {
+        if self.clusters(team).await?.iter().any(|cluster| cluster.name == name) {
+            return Err(Error::Conflict(format!("A cluster is already named {name:?}.")));
+        }
+        let (uuid, id) = (ClusterId::generate(), self.next_id().await?);
+        let authority = Authority::generate(&format!("coolmesh cluster {uuid}"), OffsetDateTime::now_utc())?;
+        let (fingerprint, sealed) = (authority.fingerprint()?, self.vault().seal(uuid.as_str(), &authority)?);
+        self.run(
+            "INSERT INTO clusters
+                 (uuid, id, team_id, name, pool, subnet_prefix, ca_fingerprint, ca_sealed, tls_name, revision, created_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 1, $10)",
+            &[
+                &uuid,
+                &id,
+                &team,
+                &name,
+                &settings.pool.to_string(),
+                &settings.subnet_prefix,
+                &fingerprint.to_string(),
+                &sealed,
+                &server_name(&fingerprint),
+                &Timestamp::now(),
+            ],
+        )
+        .await?;
+        self.cluster(team, Some(&uuid)).await
+    }
+
+    pub async fn clusters(&mut self, team: TeamId) -> Result<Vec<Cluster>> {
+        self.all("SELECT * FROM clusters WHERE team_id = $1 ORDER BY id", &[&team]).await
+    }
+
+    /// With no `uuid`, the team's first.
+    pub async fn cluster(&mut self, team: TeamId, uuid: Option<&ClusterId>) -> Result<Cluster> {
+        let mut clusters = self.clusters(team).await?.into_iter();
+        clusters
+            .find(|cluster| uuid.is_none_or(|uuid| cluster.uuid == *uuid))
+            .ok_or(Error::NotFound("Cluster"))
+    }
+
+    pub fn authority(&self, cluster: &Cluster) -> Result<Authority> {
+        Ok(self.vault().open(cluster.uuid.as_str(), &cluster.ca_sealed)?)
+    }
+
+    /// Tells the controllers that what the cluster's hosts should run or route has changed.
+    pub(super) async fn revise(&mut self, cluster: &ClusterId) -> Result<()> {
+        self.run("UPDATE clusters SET revision = revision + 1 WHERE uuid = $1", &[cluster]).await.map(drop)
+    }
+}

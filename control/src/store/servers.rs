@@ -1,0 +1,106 @@
+//! Servers, as a team sees them.
+
+use std::{collections::BTreeSet, net::SocketAddr};
+
+use coolmesh_schema::{
+    names::{HostId, Region},
+    pki::Fingerprint,
+    secret::Secret,
+};
+use ipnet::Ipv4Net;
+use serde::Deserialize;
+
+use super::{Cluster, Tx, teams::hash};
+use crate::{
+    clock::Timestamp,
+    error::{Error, Result},
+    ids::{ClusterId, TeamId, generate_host_id, random_text},
+};
+
+#[derive(Clone, PartialEq, Eq, Deserialize)]
+pub struct Server {
+    pub uuid: HostId,
+    pub id: i64,
+    pub team_id: TeamId,
+    pub cluster_uuid: ClusterId,
+    pub name: Option<String>,
+    pub description: Option<String>,
+    pub region: Region,
+    pub join_expires_at: Timestamp,
+    pub key_fingerprint: Option<Fingerprint>,
+    pub subnet: Option<Ipv4Net>,
+    pub mesh_address: Option<SocketAddr>,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+impl Server {
+    pub fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or(self.uuid.as_str())
+    }
+}
+
+impl Tx {
+    /// Returns the server, which has yet to join, and the secret by which it may.
+    pub async fn add_server(
+        &mut self,
+        cluster: &Cluster,
+        region: &Region,
+        expires_at: Timestamp,
+    ) -> Result<(Server, Secret)> {
+        let (uuid, id, secret) = (generate_host_id(), self.next_id().await?, random_text(32));
+        self.run(
+            "INSERT INTO servers
+                 (uuid, id, team_id, cluster_uuid, region, join_hash, join_expires_at, created_at, updated_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8)",
+            &[
+                &uuid,
+                &id,
+                &cluster.team_id,
+                &cluster.uuid,
+                region,
+                &hash(&secret),
+                &expires_at,
+                &Timestamp::now(),
+            ],
+        )
+        .await?;
+        Ok((self.server(cluster.team_id, &uuid).await?, secret.into()))
+    }
+
+    pub async fn servers(&mut self, team: TeamId) -> Result<Vec<Server>> {
+        self.all("SELECT * FROM servers WHERE team_id = $1 AND removed_at IS NULL ORDER BY id", &[&team])
+            .await
+    }
+
+    pub async fn server(&mut self, team: TeamId, uuid: &HostId) -> Result<Server> {
+        let sql = "SELECT * FROM servers WHERE team_id = $1 AND uuid = $2 AND removed_at IS NULL";
+        self.first(sql, &[&team, uuid]).await?.ok_or(Error::NotFound("Server"))
+    }
+
+    pub async fn update_server(&mut self, server: &mut Server) -> Result<()> {
+        server.updated_at = Timestamp::now();
+        let sql = "UPDATE servers SET name = $1, description = $2, updated_at = $3 WHERE uuid = $4";
+        self.run(sql, &[&server.name, &server.description, &server.updated_at, &server.uuid]).await.map(drop)
+    }
+
+    pub async fn require_no_replicas(&mut self, server: &Server) -> Result<()> {
+        let live = self.intent(&server.cluster_uuid).await?.deployments;
+        let here = live.iter().filter(|deployment| deployment.runs_on(&server.uuid));
+        let apps: BTreeSet<_> = here.map(|deployment| deployment.application_name.as_str()).collect();
+        if apps.is_empty() {
+            return Ok(());
+        }
+        Err(Error::Refused(format!(
+            "The server {} runs replicas of {}. Stop or delete them, or stop its agent and deploy them again.",
+            server.name(),
+            Vec::from_iter(apps).join(", "),
+        )))
+    }
+
+    pub async fn remove_server(&mut self, server: &Server) -> Result<()> {
+        self.require_no_replicas(server).await?;
+        let sql = "UPDATE servers SET removed_at = $1 WHERE uuid = $2";
+        self.run(sql, &[&Timestamp::now(), &server.uuid]).await.map(drop)
+    }
+}

@@ -1,0 +1,53 @@
+//! How long the controllers wait for things.
+
+use std::time::Duration;
+
+use crate::{api::types::State, model::Spec};
+
+/// The wait for an ordinary command's answer.
+pub const CALL: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Timing {
+    /// Between looks at Flux's streams, and the first pause before a step is tried again.
+    pub poll: Duration,
+    /// Between passes that assume nothing about what was applied before.
+    pub slow_tick: Duration,
+    /// How long a host that has just lost its stream is still expected back.
+    pub reconnect: Duration,
+    /// For caches to expire and requests to finish, after endpoints have left DNS.
+    pub drain: Duration,
+    /// How long a container with no probe must stay up to count as healthy.
+    pub settle: Duration,
+    pub placing: Duration,
+    pub pulling: Duration,
+    /// For each of the other steps.
+    pub step: Duration,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self {
+            poll: Duration::from_millis(250),
+            slow_tick: Duration::from_secs(30),
+            reconnect: Duration::from_secs(10),
+            drain: Duration::from_secs(2),
+            settle: Duration::from_secs(2),
+            placing: Duration::from_secs(60),
+            pulling: Duration::from_secs(900),
+            step: Duration::from_secs(180),
+        }
+    }
+}
+
+impl Timing {
+    pub fn budget(&self, state: State, spec: &Spec) -> Duration {
+        match state {
+            State::Pending => self.placing,
+            State::Pulling => self.pulling,
+            State::HealthWaiting => spec.health_deadline(),
+            State::Cleanup => self.step + Duration::from_secs(spec.stop_grace_secs.into()),
+            _ => self.step,
+        }
+    }
+}
