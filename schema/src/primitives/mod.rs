@@ -179,6 +179,13 @@ mod tests {
     }
 
     #[test]
+    fn the_manual_has_a_row_for_each_verb_and_no_other() {
+        let manual = include_str!("../../../docs/primitives.md");
+        let first_cells = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+        assert_eq!(first_cells.filter(|cell| cell.contains('.')).collect::<Vec<_>>(), VERBS);
+    }
+
+    #[test]
     fn errors_name_the_verb_and_the_field() {
         assert_eq!(parse(json!({"type": "host.reboot"})).unwrap_err(), r#"unknown verb "host.reboot""#);
         assert!(parse(json!({"type": "images.pull"})).unwrap_err().contains("missing field `reference`"));
