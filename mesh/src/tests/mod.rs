@@ -1,0 +1,4 @@
+//! Meshes in this process, over real QUIC on loopback and real SQLite files.
+
+mod cluster;
+mod replication;
