@@ -83,7 +83,7 @@ async fn fill(store: &Store, keys: Option<Keys>, data_dir: &Path) -> anyhow::Res
     let keys = match keys {
         Some(keys) => keys,
         None => {
-            let jwt = KeyPair::generate()?.serialize_pem().into();
+            let jwt = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem().into();
             let keys = Keys { jwt, flux_ca: Authority::generate("coolmesh flux", now)? };
             tx.set_keys(&keys).await?;
             tx.create_team("Root Team").await?;
