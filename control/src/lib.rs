@@ -16,6 +16,8 @@ mod model;
 mod serve;
 mod setup;
 mod store;
+#[cfg(test)]
+mod tests;
 mod timing;
 mod vault;
 

@@ -84,9 +84,7 @@ impl Leaves {
         let leaf = authority.issue_server(&name, now, LEAF_LIFETIME)?;
         let chain = vec![pki::der(&leaf.certificate)?.into(), pki::der(authority.certificate())?.into()];
         let key = PrivateKeyDer::Pkcs8(pki::der(leaf.key.expose())?.into());
-        #[allow(deprecated, reason = "ring, the workspace's one provider, has no post-quantum key exchange")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let config = ServerConfig::builder_with_provider(provider)
+        let config = ServerConfig::builder_with_provider(pki::tls_provider())
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .with_no_client_auth()
             .with_single_cert(chain, key)?;

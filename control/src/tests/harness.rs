@@ -1,0 +1,274 @@
+//! A running control plane, and a user's ways of talking to it.
+
+use std::{net::SocketAddr, time::Duration};
+
+use coolmesh_schema::{
+    enrolment::{Enrolment, JOIN_PATH, JoinRequest, JoinToken},
+    names::HostId,
+    pki,
+    secret::Secret,
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::hosts::Hosts;
+use crate::{
+    ServeOptions,
+    api::types::{Deployment, State},
+    model::{Abilities, Ability},
+    serve::{Bound, Context},
+    timing::Timing,
+};
+
+/// For conditions that should hold at once, on a machine that may be busy.
+const PATIENCE: Duration = Duration::from_secs(90);
+pub const CANARY: &str = "canary-pw$rest-日本";
+
+pub struct Plane {
+    pub dir: TempDir,
+    pub token: String,
+    pub hosts: Hosts,
+    pub flux: Option<AbortOnDropHandle<()>>,
+    pub timing: Timing,
+    running: Option<Running>,
+    client: reqwest::Client,
+}
+
+struct Running {
+    context: Context,
+    api: SocketAddr,
+    stop: oneshot::Sender<()>,
+    task: AbortOnDropHandle<anyhow::Result<()>>,
+}
+
+pub fn options(dir: &std::path::Path) -> ServeOptions {
+    let any_port = SocketAddr::from(([127, 0, 0, 1], 0));
+    ServeOptions {
+        data_dir: dir.join("data"),
+        listen: any_port,
+        enrolment_listen: any_port,
+        advertise: "127.0.0.1".into(),
+        flux_socket: dir.join("flux.sock"),
+        flux_port: 6443,
+    }
+}
+
+pub async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds().await {
+        assert!(Instant::now() < deadline, "it never happened that {what}");
+        sleep(Duration::from_millis(20)).await;
+    }
+}
+
+fn client() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false).timeout(PATIENCE)
+}
+
+async fn read(request: reqwest::RequestBuilder) -> (u16, Value) {
+    let response = request.send().await.unwrap();
+    let status = response.status().as_u16();
+    let text = response.text().await.unwrap();
+    (status, serde_json::from_str(&text).unwrap_or(text.into()))
+}
+
+pub fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text")).into()
+}
+
+impl Plane {
+    pub async fn new() -> Self {
+        let _ = tracing_subscriber::fmt().with_test_writer().with_max_level(tracing::Level::WARN).try_init();
+        let dir = tempfile::tempdir().unwrap();
+        let token = crate::init(&dir.path().join("data")).await.unwrap().root_token.expose().into();
+        let hosts = Hosts::new();
+        let flux = Some(hosts.listen(&dir.path().join("flux.sock")));
+        let ms = Duration::from_millis;
+        let timing =
+            Timing { poll: ms(25), reconnect: ms(2000), drain: ms(1), settle: ms(1), ..Timing::default() };
+        let mut plane =
+            Self { dir, token, hosts, flux, timing, running: None, client: client().build().unwrap() };
+        plane.start().await;
+        plane
+    }
+
+    /// With three hosts, in two regions.
+    pub async fn with_hosts() -> (Self, [HostId; 3]) {
+        let plane = Self::new().await;
+        let hosts = [
+            plane.add_host("one", "eu").await,
+            plane.add_host("two", "eu").await,
+            plane.add_host("three", "us").await,
+        ];
+        (plane, hosts)
+    }
+
+    pub async fn start(&mut self) {
+        let bound = Bound::new(options(self.dir.path()), self.timing).await.unwrap();
+        let (context, api) = (bound.context.clone(), bound.api.local_addr().unwrap());
+        let (stop, stopped) = oneshot::channel();
+        let task = AbortOnDropHandle::new(tokio::spawn(bound.run(async { stopped.await.unwrap_or(()) })));
+        self.running = Some(Running { context, api, stop, task });
+    }
+
+    /// Every task is dropped where it stands.
+    pub async fn stop(&mut self) {
+        let Running { stop, task, .. } = self.running.take().unwrap();
+        stop.send(()).unwrap();
+        task.await.unwrap().unwrap();
+    }
+
+    pub async fn restart(&mut self) {
+        self.stop().await;
+        self.start().await;
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.running.as_ref().unwrap().context
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}/api/v1{path}", self.running.as_ref().unwrap().api)
+    }
+
+    /// `route` is a method and a path.
+    pub async fn send_as(&self, token: &str, route: &str, body: impl ToString) -> (u16, Value) {
+        let (method, path) = route.split_once(' ').unwrap();
+        read(
+            self.client
+                .request(method.parse().unwrap(), self.url(path))
+                .bearer_auth(token)
+                .body(body.to_string()),
+        )
+        .await
+    }
+
+    pub async fn send(&self, route: &str, body: impl ToString) -> (u16, Value) {
+        self.send_as(&self.token, route, body).await
+    }
+
+    pub async fn ok(&self, route: &str, body: impl ToString) -> Value {
+        let (status, answer) = self.send(route, body).await;
+        assert!(status < 300, "{route}: {status} {answer}");
+        answer
+    }
+
+    pub async fn get(&self, path: &str) -> Value {
+        self.ok(&format!("GET {path}"), "").await
+    }
+
+    /// The root token of a new team.
+    pub async fn other_team(&self) -> String {
+        let mut tx = self.context().store.write().await.unwrap();
+        let team = tx.create_team("other").await.unwrap();
+        let (_, token) = tx.create_token(team, "root", &Abilities(vec![Ability::Root])).await.unwrap();
+        tx.commit().await.unwrap();
+        token.expose().into()
+    }
+
+    pub async fn token_with(&self, abilities: &[&str]) -> String {
+        text(&self.ok("POST /tokens", json!({"name": "test", "abilities": abilities})).await["token"])
+    }
+
+    pub async fn join_token(&self, body: Value) -> JoinToken {
+        text(&self.ok("POST /servers", body).await["join_token"]).parse().unwrap()
+    }
+
+    /// The certificate of the CA that the token pins.
+    pub async fn ca(&self, token: &JoinToken) -> String {
+        let mut tx = self.context().store.read().await.unwrap();
+        let cluster = tx.cluster_by_tls_name(&token.server_name()).await.unwrap().unwrap();
+        tx.authority(&cluster).unwrap().certificate().into()
+    }
+
+    /// Posts to the enrolment listener, trusting only the token's cluster.
+    pub async fn dial(&self, token: &JoinToken, path: &str, body: &impl Serialize) -> (u16, Value) {
+        let (name, address) = (token.server_name(), token.address.parse::<SocketAddr>().unwrap());
+        let ca = reqwest::Certificate::from_pem(self.ca(token).await.as_bytes()).unwrap();
+        let client = client().add_root_certificate(ca).resolve(&name, address).build().unwrap();
+        read(client.post(format!("https://{name}:{}{path}", address.port())).json(body)).await
+    }
+
+    pub async fn join(
+        &self,
+        token: &JoinToken,
+        key: &Secret,
+        mesh_port: u16,
+    ) -> Result<Enrolment, (u16, String)> {
+        let request = JoinRequest {
+            secret: token.secret.clone(),
+            csr: pki::signing_request(key).unwrap(),
+            hostname: "own-name".into(),
+            mesh_address: ([192, 0, 2, 1], mesh_port).into(),
+        };
+        match self.dial(token, JOIN_PATH, &request).await {
+            (200, enrolment) => Ok(serde_json::from_value(enrolment).unwrap()),
+            (status, error) => Err((status, text(&error["message"]))),
+        }
+    }
+
+    pub async fn add_host(&self, name: &str, region: &str) -> HostId {
+        let token = self.join_token(json!({"name": name, "region": region})).await;
+        let host = self.join(&token, &pki::generate_host_key().unwrap(), 8787).await.unwrap().host_id;
+        self.power(&host, true).await;
+        host
+    }
+
+    /// Returns once the control plane has seen it.
+    pub async fn power(&self, host: &HostId, is_on: bool) {
+        self.hosts.power(host, is_on);
+        eventually("the server's state changed", async || {
+            let server = self.get(&format!("/servers/{host}")).await;
+            server["connected"] == is_on && server["mesh_state"] == if is_on { "alive" } else { "down" }
+        })
+        .await;
+    }
+
+    /// Applies the application `web`, with these fields over the usual ones. Returns the deployment's uuid.
+    pub async fn queue(&self, fields: Value) -> String {
+        let mut body = json!({
+            "name": "web", "docker_registry_image_name": "registry.test/web:1", "ports_exposes": "80", "replicas": 3,
+            "domains": "web.test", "env": {"PASSWORD": CANARY}, "health_deadline": 60, "instant_deploy": true,
+        });
+        body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        text(&self.ok("POST /applications/apply", body).await["deployment_uuid"])
+    }
+
+    pub async fn deployment(&self, uuid: &str) -> Deployment {
+        serde_json::from_value(self.get(&format!("/deployments/{uuid}")).await).unwrap()
+    }
+
+    /// Waits for its end. No deployment's record may hold a variable's value.
+    pub async fn ended(&self, uuid: &str) -> Deployment {
+        eventually("the deployment ended", async || self.deployment(uuid).await.state.is_final()).await;
+        let deployment = self.deployment(uuid).await;
+        assert!(!format!("{deployment:?}").contains("canary"), "{deployment:?}");
+        deployment
+    }
+
+    pub async fn deploy(&self, fields: Value) -> Deployment {
+        let deployment = self.ended(&self.queue(fields).await).await;
+        assert_eq!(deployment.state, State::Running, "{deployment:?}");
+        deployment
+    }
+
+    /// Returns the cause.
+    pub async fn fail(&self, fields: Value) -> String {
+        let deployment = self.ended(&self.queue(fields).await).await;
+        assert_eq!((deployment.state, &*deployment.status), (State::Failed, "failed"), "{deployment:?}");
+        deployment.error.unwrap()
+    }
+
+    /// Its three replicas are the only containers, and the only endpoints in DNS.
+    #[track_caller]
+    pub fn assert_only(&self, deployment: &Deployment) {
+        assert_eq!(self.hosts.owners(), [deployment.deployment_uuid.as_str(); 3]);
+        assert_eq!(self.hosts.releases_in_dns(), [deployment.release as u64; 3]);
+    }
+}
