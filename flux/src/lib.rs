@@ -24,6 +24,10 @@ use tokio::{
     time::timeout,
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    prelude::*,
+};
 
 pub use crate::settings::Settings;
 use crate::{
@@ -37,11 +41,11 @@ const SHUTDOWN_FLUSH: Duration = Duration::from_secs(1);
 
 pub fn main() -> ExitCode {
     let settings = Settings::parse();
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .with_max_level(settings.log_level)
-        .init();
+    // Below `warn`, other crates log frames and headers, which hold secrets.
+    let level = settings.log_level;
+    let targets = Targets::new().with_target("coolmesh", level).with_default(level.min(LevelFilter::WARN));
+    let stderr = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(stderr.log_internal_errors(false)).with(targets).init();
     match run_until_signalled(&settings) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
