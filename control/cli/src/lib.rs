@@ -20,6 +20,7 @@ use crate::{
     args::{Cli, Command},
     client::ApiError,
     console::AlreadyReported,
+    login::Login,
 };
 
 const FAILURE: u8 = 1;
@@ -60,7 +61,7 @@ pub async fn run(args: Vec<OsString>, mut context: Context) -> u8 {
     let status = match Cli::try_parse_from(&args) {
         Ok(cli) => {
             context.console.json = cli.json;
-            execute(cli.command, &context).await.map_or_else(|error| report(&error, &context.console), |()| 0)
+            execute(cli.command, &context).await.map_or_else(|error| report(&error, &context), |()| 0)
         }
         Err(error) => {
             context.console.json = args.iter().take_while(|arg| *arg != "--").any(|arg| arg == "--json");
@@ -92,7 +93,8 @@ async fn execute(command: Command, context: &Context) -> anyhow::Result<()> {
     }
 }
 
-fn report(error: &anyhow::Error, console: &Console) -> u8 {
+fn report(error: &anyhow::Error, context: &Context) -> u8 {
+    let console = &context.console;
     if error.is::<AlreadyReported>() {
         return FAILURE;
     }
@@ -108,6 +110,10 @@ fn report(error: &anyhow::Error, console: &Console) -> u8 {
         console.print_json(&object);
     } else {
         console.error(&message);
+        let is_from_up = || Login::current(context).is_ok_and(|login| login.local.is_some());
+        if matches!(error.downcast_ref(), Some(ApiError::Unreachable { .. })) && is_from_up() {
+            console.note("`coolmesh up` starts it again");
+        }
     }
     FAILURE
 }

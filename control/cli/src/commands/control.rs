@@ -6,7 +6,10 @@ use coolmesh_control::ServeOptions;
 use coolmesh_schema::envelope::DEFAULT_SOCKET_PATH;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    prelude::*,
+};
 
 use crate::{Context, local, text::Cell};
 
@@ -72,13 +75,7 @@ pub async fn init(args: InitArgs, context: &Context) -> anyhow::Result<()> {
 }
 
 pub async fn serve(args: ServeArgs, context: &Context) -> anyhow::Result<()> {
-    // It fails only when a logger is already in place.
-    let _ = tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .with_max_level(args.log_level)
-        .log_internal_errors(false)
-        .try_init();
+    start_logging(args.log_level);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let listening_on = Some(args.enrolment_listen.ip()).filter(|address| !address.is_unspecified());
     let advertise = (args.advertise.or_else(|| Some(listening_on?.to_string())))
@@ -100,4 +97,12 @@ pub async fn serve(args: ServeArgs, context: &Context) -> anyhow::Result<()> {
     coolmesh_control::serve(options, signalled).await?;
     context.console.result(&json!({"stopped": true}), |_| String::new());
     Ok(())
+}
+
+fn start_logging(level: LevelFilter) {
+    // Below `warn`, other crates log queries and headers, which may hold secrets.
+    let targets = Targets::new().with_target("coolmesh", level).with_default(level.min(LevelFilter::WARN));
+    let stderr = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    // It fails only when a logger is already in place.
+    let _ = tracing_subscriber::registry().with(stderr.log_internal_errors(false)).with(targets).try_init();
 }

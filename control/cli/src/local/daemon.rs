@@ -80,7 +80,7 @@ struct Started {
 
 pub struct Daemon {
     pub title: &'static str,
-    log: PathBuf,
+    pub log: PathBuf,
     record: PathBuf,
 }
 

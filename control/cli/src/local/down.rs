@@ -18,7 +18,7 @@ use super::{
     settings::Record,
     up::displaced_login,
 };
-use crate::{Console, Context, files, login::Login, text::Tone};
+use crate::{Console, Context, files, login::Login, text};
 
 #[derive(clap::Args)]
 pub struct DownArgs {
@@ -40,7 +40,7 @@ pub async fn down(args: DownArgs, context: &Context) -> anyhow::Result<()> {
     let report = |was_up: bool, summary: &str| {
         let result =
             json!({"was_up": was_up, "data_removed": was_up && !args.keep_data, "data_dir": layout.root});
-        console.result(&result, |palette| palette.paint(Tone::Plain, summary));
+        console.result(&result, |_| text::lines(summary));
         Ok(())
     };
     let Some(record) = files::read_json::<Record>(&layout.record())? else {
@@ -80,7 +80,12 @@ pub async fn down(args: DownArgs, context: &Context) -> anyhow::Result<()> {
         console.done("Removed coold's containers, network and firewall rules");
     }
     remove_data(&layout, &record, console)?;
-    report(true, &format!("coolmesh is down. Gone are {lost}. Other servers run on until `coold leave`."))
+    report(
+        true,
+        &format!(
+            "coolmesh is down. Deleted: {lost}.\nAny other server keeps running until `coold leave` is run on it."
+        ),
+    )
 }
 
 /// A Flux that was killed leaves its socket behind.

@@ -27,6 +27,13 @@ pub fn missing_programs() -> Vec<String> {
     own.chain(packages).collect()
 }
 
+/// Links and containers have fixed names, so a machine has room for one coold, whatever its ports.
+pub fn other_coold() -> Option<String> {
+    nix::net::if_::if_nametoindex("coolmesh0").is_ok().then(|| {
+        "another coold has made the link coolmesh0: run `coolmesh down` or `coold leave` with its --data-dir".into()
+    })
+}
+
 pub fn is_free(port: u16) -> bool {
     TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).is_ok()
 }

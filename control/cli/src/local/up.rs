@@ -102,6 +102,9 @@ impl Machine<'_> {
             settings.check_unchanged(before)?;
         }
 
+        if let Some(problem) = preflight::other_coold().filter(|_| !joined) {
+            bail!("{problem}");
+        }
         let mut problems = preflight::missing_programs();
         problems.extend(self.taken_ports(&settings, before, joined).await?);
         match problems.as_slice() {
@@ -207,7 +210,7 @@ impl Machine<'_> {
             Err(error) => {
                 // The next run adds its own. The failure to report is the join's.
                 let _ = client.delete(&format!("/servers/{}", added.uuid)).await;
-                Err(error)
+                bail!("{error:#}{}", daemon::log_end(&self.control.log))
             }
         }
     }
@@ -272,15 +275,15 @@ impl Machine<'_> {
         let log_in =
             format!("sudo cat {} | coolmesh login --url {api}", shell_word(&token_file.to_string_lossy()));
         let hosts = if settings.advertise.is_loopback() {
-            "none can join: this machine advertises loopback".into()
+            "none can join: this machine advertises loopback"
         } else {
-            format!("coolmesh servers add (they dial {})", settings.advertise)
+            "coolmesh servers add"
         };
         self.console.result(&result, |palette| {
             let fields = palette.fields([
                 ("API", Cell::new(Tone::Strong, &api)),
                 ("Ingress", Cell::plain(format!("port {}", settings.ingress_port))),
-                ("Log in", Cell::plain(format!("{log_in}  (root already is)"))),
+                ("Log in", Cell::plain(log_in)),
                 (
                     "Deploy",
                     Cell::plain("coolmesh deploy --name web --image REF --port 80 --domain web.localhost"),
@@ -288,7 +291,7 @@ impl Machine<'_> {
                 ("More servers", Cell::plain(hosts)),
                 ("Data and logs", Cell::plain(self.layout.root.display())),
             ]);
-            format!("\n{}\n\n{fields}", palette.paint(Tone::Good, "coolmesh is up."))
+            format!("\n{} Root is logged in.\n\n{fields}", palette.paint(Tone::Good, "coolmesh is up."))
         });
         Ok(())
     }
