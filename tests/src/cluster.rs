@@ -15,6 +15,7 @@ use coolmesh_schema::{
     secret::Secret,
 };
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{
     flux::Flux,
@@ -202,6 +203,20 @@ pub fn await_ready(hosts: &[Node]) -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+/// Waits until the control plane would place a replica on each of the hosts.
+pub fn await_usable(control: Node, hosts: &[Node]) -> Result<()> {
+    wait::until("the control plane to know its hosts", READY_LIMIT, || {
+        let listed = control.command("coolmesh").args(["servers", "list", "--json"]).run()?;
+        let servers: Vec<Value> = serde_json::from_str(&listed)?;
+        hosts.iter().try_for_each(|host| {
+            let server = servers.iter().find(|server| server["name"] == host.name());
+            let server = server.with_context(|| format!("{} is not listed", host.name()))?;
+            ensure!(server["configured"] == true && server["settings"]["is_usable"] == true, "{server}");
+            Ok(())
+        })
+    })
 }
 
 /// The hosts that a new one can be expected to meet: those that run, and are not cut off.

@@ -235,6 +235,9 @@ impl Lab {
                 for name in hosts {
                     ensure!(running.iter().any(|host| host.name() == name), "coold has ended on {name}");
                 }
+                if kind == Kind::Cluster {
+                    cluster::await_usable(control, &running)?;
+                }
                 cluster::await_ready(&running)
             })?;
         }

@@ -147,14 +147,8 @@ impl<'a> Node<'a> {
     }
 
     fn daemons(&self) -> impl Iterator<Item = Process> {
-        self.daemon_files("stat").filter_map(|stat| self.running(&stat))
-    }
-
-    fn daemon_files(&self, extension: &str) -> impl Iterator<Item = PathBuf> {
-        let files = fs::read_dir(self.dir().join("daemons")).into_iter().flatten().flatten();
-        files
-            .map(|file| file.path())
-            .filter(move |path| path.extension().is_some_and(|found| found == extension))
+        let files = entries(&self.dir().join("daemons")).map(|entry| entry.path());
+        files.filter(|path| has_extension(path, "stat")).filter_map(|stat| self.running(&stat))
     }
 
     fn running(&self, stat: &Path) -> Option<Process> {
@@ -194,14 +188,25 @@ impl<'a> Node<'a> {
 
     /// The logs of what the lab started, and of what coolmesh keeps in its data folder.
     pub fn logs(&self) -> Vec<PathBuf> {
-        let data = self.outside("/var/lib/coolmesh");
-        let folders = fs::read_dir(&data).into_iter().flatten().flatten().map(|entry| entry.path());
-        let files =
-            folders.chain([data]).flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
-        let mut logs: Vec<_> =
-            files.filter(|path| path.extension().is_some_and(|found| found == "log")).collect();
-        logs.extend(self.daemon_files("log"));
+        let mut logs = logs_below(&self.outside("/var/lib/coolmesh"));
+        logs.extend(logs_below(&self.dir().join("daemons")));
         logs.sort();
         logs
     }
+}
+
+fn entries(dir: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten()
+}
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|found| found == extension)
+}
+
+fn logs_below(dir: &Path) -> Vec<PathBuf> {
+    let found = entries(dir).flat_map(|entry| match entry.file_type() {
+        Ok(kind) if kind.is_dir() => logs_below(&entry.path()),
+        _ => vec![entry.path()],
+    });
+    found.filter(|path| has_extension(path, "log")).collect()
 }
