@@ -26,6 +26,7 @@ use super::{
 use crate::{
     data_dir::Stored,
     discovery::Registry,
+    network::Network,
     podman::{HostQuirks, Inspected, Mount, Podman, optional},
     wait::{Turn, Turns},
 };
@@ -35,6 +36,7 @@ const DEFAULT_GRACE_SECONDS: u32 = 10;
 pub struct Containers {
     pub(super) podman: Podman,
     registry: Arc<Registry>,
+    network: Arc<Network>,
     site: Site,
     quirks: HostQuirks,
     leases: Mutex<Stored<Leases>>,
@@ -57,12 +59,19 @@ impl Found {
 }
 
 impl Containers {
-    pub fn open(folder: &Path, podman: Podman, registry: Arc<Registry>, site: Site) -> Result<Arc<Self>> {
+    pub fn open(
+        folder: &Path,
+        podman: Podman,
+        registry: Arc<Registry>,
+        network: Arc<Network>,
+        site: Site,
+    ) -> Result<Arc<Self>> {
         let leases = Mutex::new(Stored::open(folder.join("leases.json"))?);
         let quirks = HostQuirks::detect()?;
         Ok(Arc::new(Self {
             podman,
             registry,
+            network,
             site,
             quirks,
             leases,
@@ -201,6 +210,8 @@ impl Containers {
     async fn look(&self, name: &ContainerName) -> Result<(Position, Option<std::net::Ipv4Addr>)> {
         let _look = self.looks.take(name).await;
         let found = self.find(name).await?.filter(|found| found.name == *name);
+        let ports = found.iter().filter(|it| it.is_running()).flat_map(|it| it.record.wildcard_ports.clone());
+        self.network.firewall.set_published(name, ports.collect()).await?;
         let seen = found.and_then(|found| spec::observed(found.inspected));
         let address = seen.as_ref().map(|seen| seen.fact.address);
         Ok((self.registry.observe(name, seen).await?, address))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use coolmesh_schema::{
     failure::{Failure, FailureKind},
     image::ImageRef,
@@ -23,7 +23,7 @@ impl Images {
         let is_settled =
             image.is_local() || (image.digest().is_some() && self.0.inspect_image(image).await?.is_some());
         if !is_settled {
-            self.0.pull_image(image, PULL_LIMIT).await.with_context(|| format!("cannot pull {image}"))?;
+            self.0.pull_image(image, PULL_LIMIT).await?;
         }
         let found = self.0.inspect_image(image).await?.ok_or_else(|| absent(image))?;
         Ok(Pulled { digest: image.digest().map_or(found.digest, str::to_owned), output: String::new() })

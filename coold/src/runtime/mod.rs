@@ -49,7 +49,7 @@ impl Runtime {
 
         let network = Network::start(&folder, settings, enrolment, registry.mesh().clone(), &podman).await?;
         let site = spec::Site { subnet: enrolment.subnet, host_search };
-        let containers = Containers::open(&folder, podman.clone(), registry.clone(), site)?;
+        let containers = Containers::open(&folder, podman.clone(), registry.clone(), network.clone(), site)?;
         containers.refresh_all().await?;
         let images = Images(podman);
         let ingress = Ingress::open(folder.join("ingress"), settings, containers.clone(), images.clone())?;

@@ -8,7 +8,10 @@ use coolmesh_schema::{
     names::Namespace,
     network::{ZONE, gateway},
     pki::Fingerprint,
-    primitives::{ContainerSummary, ContainersCreate, HealthCheck, RestartPolicy, SearchDomain},
+    primitives::{
+        ContainerSummary, ContainersCreate, HealthCheck, PortMapping, PortProtocol, RestartPolicy,
+        SearchDomain,
+    },
 };
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
@@ -30,6 +33,8 @@ pub struct Record {
     pub address: Ipv4Addr,
     /// Whether its restart policy reaches across a reboot.
     pub persistent: bool,
+    /// The TCP ports that it has on every address of the host.
+    pub wildcard_ports: Vec<u16>,
     namespace: Option<Namespace>,
     check: Option<HealthCheck>,
     /// The caller's labels, apart from those that the image adds.
@@ -65,6 +70,16 @@ impl Site {
         first_word: Option<&str>,
         mounts: Vec<Mount>,
     ) -> Result<ContainerSpec> {
+        let mapping = |port: &PortMapping| PortSpec {
+            // netavark would match 0.0.0.0 as an address.
+            host_ip: Some(port.host_ip.as_str()).filter(|ip| *ip != "0.0.0.0").unwrap_or_default().into(),
+            host_port: port.host_port.get(),
+            container_port: port.container_port.get(),
+            protocol: port.protocol,
+        };
+        let ports: Vec<_> = request.ports.iter().map(mapping).collect();
+        let wildcards =
+            ports.iter().filter(|port| port.host_ip.is_empty() && port.protocol == PortProtocol::Tcp);
         let record = Record {
             fingerprint: fingerprint(request)?,
             address,
@@ -72,6 +87,7 @@ impl Site {
                 request.restart_policy,
                 RestartPolicy::Always | RestartPolicy::UnlessStopped
             ),
+            wildcard_ports: wildcards.map(|port| port.host_port).collect(),
             namespace: request.namespace(),
             check: request.health_check.clone(),
             labels: request.labels.clone(),
@@ -84,13 +100,6 @@ impl Site {
                 .extend(record.namespace.map(|namespace| format!("{namespace}.{ZONE}").parse()).transpose()?);
             dns_search.extend_from_slice(&self.host_search);
         }
-        let ports = request.ports.iter().map(|port| PortSpec {
-            // Left empty, Podman also holds the IPv6 port, where clients then hang: the bridge is IPv4.
-            host_ip: Some(port.host_ip.as_str()).filter(|ip| !ip.is_empty()).unwrap_or("0.0.0.0").into(),
-            host_port: port.host_port.get(),
-            container_port: port.container_port.get(),
-            protocol: port.protocol,
-        });
         // A fixed MAC keeps neighbours' ARP entries right across a restart.
         let attachment = NetworkAttachment { static_ips: [address], static_mac: mac_text(address) };
         Ok(ContainerSpec {
@@ -103,7 +112,7 @@ impl Site {
             init: !first_word.is_some_and(|program| program == "init" || program.ends_with("/init")),
             restart_policy: request.restart_policy,
             networks: [(PODMAN_NETWORK, attachment)].into(),
-            portmappings: ports.collect(),
+            portmappings: ports,
             dns_server: if request.dns.is_empty() { vec![gateway(self.subnet)] } else { request.dns.clone() },
             dns_search,
             mounts,

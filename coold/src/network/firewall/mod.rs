@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use coolmesh_mesh::SharedView;
 use coolmesh_schema::{
     failure::{Failure, FailureKind},
-    names::RuleId,
+    names::{ContainerName, RuleId},
     primitives::{Allowed, FirewallAllow, FirewallList, FirewallRevoke, Output},
 };
 use tokio::sync::Mutex;
@@ -26,13 +26,19 @@ pub struct Firewall {
 
 struct State {
     rules: Stored<BTreeMap<RuleId, FirewallAllow>>,
+    /// The TCP ports that running containers have on the host.
+    published: BTreeMap<ContainerName, Vec<u16>>,
     /// The script that the kernel last accepted.
     applied: String,
 }
 
 impl Firewall {
     pub(super) fn open(folder: &Path, overlay: Overlay, view: SharedView) -> Result<Self> {
-        let state = State { rules: Stored::open(folder.join("firewall.json"))?, applied: String::new() };
+        let state = State {
+            rules: Stored::open(folder.join("firewall.json"))?,
+            published: BTreeMap::new(),
+            applied: String::new(),
+        };
         Ok(Self { overlay, view, state: Mutex::new(state) })
     }
 
@@ -65,6 +71,16 @@ impl Firewall {
         self.state.lock().await.rules.get().values().filter(matches).cloned().collect()
     }
 
+    pub async fn set_published(&self, container: &ContainerName, ports: Vec<u16>) -> Result<()> {
+        let mut state = self.state.lock().await;
+        let before = if ports.is_empty() {
+            state.published.remove(container)
+        } else {
+            state.published.insert(container.clone(), ports.clone())
+        };
+        if before.unwrap_or_default() == ports { Ok(()) } else { self.apply(&mut state).await }
+    }
+
     /// Resolves the rules against the present facts.
     pub(super) async fn sync(&self) -> Result<()> {
         self.apply(&mut *self.state.lock().await).await
@@ -78,7 +94,8 @@ impl Firewall {
     }
 
     async fn apply(&self, state: &mut State) -> Result<()> {
-        let script = ruleset::render(self.overlay, state.rules.get().values(), &self.view.read());
+        let published = state.published.values().flatten().copied();
+        let script = ruleset::render(self.overlay, state.rules.get().values(), published, &self.view.read());
         if script != state.applied {
             nft(&script).await?;
             state.applied = script;

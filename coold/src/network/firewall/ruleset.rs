@@ -17,11 +17,20 @@ pub const TABLE: &str = "inet coold";
 type Addresses = BTreeSet<Ipv4Net>;
 
 /// One transaction that replaces the table's contents.
-pub fn render<'a>(overlay: Overlay, rules: impl Iterator<Item = &'a FirewallAllow>, view: &View) -> String {
+pub fn render<'a>(
+    overlay: Overlay,
+    rules: impl Iterator<Item = &'a FirewallAllow>,
+    published: impl Iterator<Item = u16>,
+    view: &View,
+) -> String {
     let Overlay { pool, subnet, .. } = overlay;
     let gateway = gateway(subnet);
     let resolver = Resolver::new(view);
     let allowed: String = rules.flat_map(|rule| resolver.statements(rule, subnet)).collect();
+    // Podman holds a published port on IPv6 too and never answers there. A reset sends clients to IPv4.
+    let resets: String = published
+        .map(|port| format!("    meta nfproto ipv6 tcp dport {port} reject with tcp reset\n"))
+        .collect();
     // Only replies pass on the strength of a connection. Every packet from the side that opened it
     // meets the rules again, so taking a rule away cuts its open connections.
     format!(
@@ -56,7 +65,7 @@ table {TABLE} {{
     type filter hook input priority filter - 10; policy accept;
     iifname {{ "{BRIDGE}", "{TUNNEL}" }} jump to_host
     iifname != {{ "lo", "{BRIDGE}", "{TUNNEL}" }} ip daddr {gateway} drop
-  }}
+{resets}  }}
   chain keep_source {{
     type nat hook postrouting priority srcnat - 10; policy accept;
     ip saddr {pool} ip daddr {pool} snat ip to ip saddr comment "ahead of netavark's masquerade"
