@@ -8,6 +8,7 @@ mod feed;
 mod handle;
 pub mod limits;
 mod protocol;
+pub mod sim;
 mod store;
 #[cfg(test)]
 mod tests;

@@ -55,8 +55,7 @@ impl Keys {
             .map_err(|_| Error::Credentials("the key is not PEM".into()))?;
         let mut roots = RootCertStore::empty();
         roots.add(authority.clone().into()).map_err(about("the authority's certificate"))?;
-        #[allow(deprecated, reason = "ring, the workspace's one provider, has no post-quantum key exchange")]
-        let (roots, provider) = (Arc::new(roots), Arc::new(rustls::crypto::ring::default_provider()));
+        let (roots, provider) = (Arc::new(roots), pki::tls_provider());
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
         let keys = Self {
             holder: holder(HostCertificate::parse(&certificate).map_err(about("the host's certificate"))?),
