@@ -2,7 +2,7 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rcgen::{KeyPair, SigningKey};
-use ring::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
+use ring::signature::{ECDSA_P256_SHA256_ASN1, ECDSA_P384_SHA384_ASN1, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -28,9 +28,11 @@ impl Eviction {
     pub fn is_signed_by(&self, authority: &[u8]) -> bool {
         let Ok((_, certificate)) = x509_parser::parse_x509_certificate(authority) else { return false };
         let Ok(signature) = STANDARD.decode(&self.signature) else { return false };
-        UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &certificate.public_key().subject_public_key.data)
-            .verify(&statement(&self.host), &signature)
-            .is_ok()
+        let key = &certificate.public_key().subject_public_key.data;
+        // A key fits only one of the curves.
+        [&ECDSA_P256_SHA256_ASN1, &ECDSA_P384_SHA384_ASN1].into_iter().any(|curve| {
+            UnparsedPublicKey::new(curve, key).verify(&statement(&self.host), &signature).is_ok()
+        })
     }
 }
 
