@@ -11,6 +11,8 @@ pub enum Error {
     /// The write may still take effect.
     #[error("the replica is too busy to answer")]
     Busy,
+    #[error("no peer has answered")]
+    Unheard,
     #[error("the mesh is not running")]
     Stopped,
     #[error("this host has been evicted from its cluster")]

@@ -5,12 +5,12 @@ use std::{
     path::PathBuf,
     sync::{Arc, atomic::Ordering},
     thread,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use coolmesh_schema::{
     eviction::Eviction,
-    facts::{Change, Member, Position},
+    facts::{Change, Member, MemberState, Position},
     names::HostId,
     primitives::{Cursor, WatchPage},
     secret::Secret,
@@ -34,6 +34,8 @@ use crate::{
 };
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
+const LEAVE_POLL: Duration = Duration::from_millis(20);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone)]
@@ -141,6 +143,17 @@ impl Mesh {
         page
     }
 
+    /// Moves when this host's own rows have changed other than by [`Self::write`]: it has taken back
+    /// rows that its disk had lost. Any of them that no longer hold are the caller's to delete.
+    pub fn recoveries(&self) -> watch::Receiver<u64> {
+        self.0.shared.recoveries.subscribe()
+    }
+
+    /// Returns once the mesh no longer runs: after [`Self::shutdown`], or a fault that it has logged.
+    pub async fn stopped(&self) {
+        self.0.threads.closed().await;
+    }
+
     pub fn stats(&self) -> Stats {
         *self.0.shared.stats.lock()
     }
@@ -165,13 +178,13 @@ impl Mesh {
     pub async fn shutdown(&self, departure: Departure) {
         let stop = async {
             if departure == Departure::Leave
-                && let Err(error) = self.request(Request::Leave).await
+                && let Err(error) = self.leave().await
             {
                 tracing::warn!("cannot announce that this host leaves: {error}");
             }
             // It fails if the mesh has stopped already.
             let _ = self.0.network.send(Command::Stop(Some(departure))).await;
-            self.0.threads.closed().await;
+            self.stopped().await;
         };
         if timeout(SHUTDOWN_TIMEOUT, stop).await.is_err() {
             tracing::warn!("the mesh did not stop within {} s", SHUTDOWN_TIMEOUT.as_secs());
@@ -183,6 +196,25 @@ impl Mesh {
     pub(crate) async fn crash(&self) {
         let _ = self.0.network.send(Command::Stop(None)).await;
         self.0.threads.closed().await;
+    }
+
+    /// Stays until some neighbour can pass the news on, since it may first need earlier writes too.
+    async fn leave(&self) -> Result<(), Error> {
+        let end = Instant::now() + LEAVE_TIMEOUT;
+        while !self.request(Request::Leave).await? {
+            let alone = self
+                .view()
+                .read()
+                .members()
+                .all(|member| member.id == *self.id() || member.state != MemberState::Alive);
+            if alone {
+                break;
+            } else if Instant::now() >= end {
+                return Err(Error::Unheard);
+            }
+            tokio::time::sleep(LEAVE_POLL).await;
+        }
+        Ok(())
     }
 
     async fn request<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T, Error> {

@@ -71,7 +71,7 @@ pub async fn run(
     dialled: Option<SocketAddr>,
     events: mpsc::Sender<Event>,
 ) {
-    let Some((connection, host)) = handshake(connecting).await else {
+    let Some((connection, host)) = handshake(connecting, dialled.is_some()).await else {
         if let Some(address) = dialled {
             let _ = events.send(Event::DialFailed(address)).await;
         }
@@ -79,8 +79,13 @@ pub async fn run(
     };
     let (frames, outgoing) = mpsc::channel(QUEUED_FRAMES);
     let queued = Arc::new(AtomicUsize::new(0));
-    let made =
-        Connected { link, host, remote: connection.remote_address(), dialled, round_trip: connection.rtt() };
+    let made = Connected {
+        link,
+        host,
+        remote: connection.remote_address(),
+        dialled,
+        round_trip: connection.min_rtt(),
+    };
     let sender = Link { connection: connection.clone(), frames, queued: queued.clone() };
     if events.send(Event::Connected(made, sender)).await.is_err() {
         return;
@@ -89,6 +94,10 @@ pub async fn run(
     let reading = async {
         let reason = read_frames(link, &connection, &events).await;
         let closed_by_peer = match connection.close_reason() {
+            Some(ConnectionError::ConnectionClosed(close)) => {
+                tracing::warn!(remote = %connection.remote_address(), "a peer refuses this host: {close}");
+                None
+            }
             Some(ConnectionError::ApplicationClosed(close)) => {
                 Reason::from_code(close.error_code.into_inner())
             }
@@ -104,10 +113,14 @@ pub async fn run(
     );
 }
 
-async fn handshake(connecting: Connecting) -> Option<(Connection, HostId)> {
+async fn handshake(connecting: Connecting, dialled: bool) -> Option<(Connection, HostId)> {
     let remote = connecting.remote_address();
     let connection = match tokio::time::timeout(HANDSHAKE_TIMEOUT, connecting).await.ok()? {
         Ok(connection) => connection,
+        Err(ConnectionError::TransportError(error)) if dialled => {
+            tracing::warn!(%remote, "a peer is refused: {error}");
+            return None;
+        }
         Err(error) => {
             tracing::debug!(%remote, "a mesh handshake failed: {error}");
             return None;

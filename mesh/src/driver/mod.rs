@@ -24,6 +24,7 @@ pub struct Shared {
     pub histories: watch::Sender<HashMap<Key, History>>,
     pub lags: Mutex<HashMap<Key, u64>>,
     pub stats: Mutex<Stats>,
+    pub recoveries: watch::Sender<u64>,
     pub duplicate: AtomicBool,
     started: Instant,
 }
@@ -56,6 +57,7 @@ impl Shared {
             histories: watch::Sender::default(),
             lags: Mutex::default(),
             stats: Mutex::default(),
+            recoveries: watch::Sender::default(),
             duplicate: AtomicBool::new(false),
             started: Instant::now(),
         }

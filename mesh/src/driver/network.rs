@@ -73,6 +73,13 @@ pub fn listen(address: SocketAddr, keys: &Keys, tls: Tls, runtime: &Runtime) -> 
     Ok(endpoint)
 }
 
+/// Even after a panic, neither thread outlives the other.
+impl Drop for Network {
+    fn drop(&mut self) {
+        self.replica.stop();
+    }
+}
+
 impl Network {
     pub fn new(overlay: Overlay, endpoint: Endpoint, replica: Inbox, shared: Arc<Shared>) -> Self {
         let events = mpsc::channel(QUEUED_EVENTS);
@@ -121,7 +128,6 @@ impl Network {
             }
         };
         drop(commands);
-        self.replica.stop();
         if let Some(departure) = departure {
             self.depart(departure).await;
         }

@@ -46,7 +46,8 @@ pub type Reply<T> = oneshot::Sender<Result<T, Error>>;
 pub enum Request {
     Write(Vec<Change>, Reply<Position>),
     Evict(Eviction, Reply<()>),
-    Leave(Reply<()>),
+    /// Answers whether a neighbour is known to have the news.
+    Leave(Reply<bool>),
 }
 
 enum Job {
@@ -194,7 +195,8 @@ impl Storage {
             }
             Request::Leave(reply) => {
                 self.announced = true;
-                let result = self.replica.announce(self.site.advertise, true).map(drop);
+                let result =
+                    self.replica.announce(self.site.advertise, true).map(|_| self.replica.is_witnessed());
                 self.answer(reply, result);
             }
         }
@@ -250,6 +252,9 @@ impl Storage {
         stats.skipped_rows = self.replica.store().skipped_rows();
         stats.refused_entries = counters.refused_entries;
         stats.failed_commits = counters.failed_commits;
+        if stats.recoveries != counters.recoveries {
+            shared.recoveries.send_modify(|count| *count += 1);
+        }
         stats.recoveries = counters.recoveries;
     }
 
@@ -288,6 +293,13 @@ impl Storage {
             self.complained_at = Some(now);
             tracing::error!("{fault}; this host serves what it has, and catches up once that is mended");
         }
+    }
+}
+
+/// Even after a panic, neither thread outlives the other.
+impl Drop for Site {
+    fn drop(&mut self) {
+        let _ = self.network.blocking_send(Command::Stop(None));
     }
 }
 

@@ -88,7 +88,7 @@ impl Entry {
         for row in rows {
             postcard::to_io(&row, &mut raw).expect("a row serialises");
         }
-        let digest = Digest::of(&[DOMAIN, &raw]);
+        let digest = digest(&raw);
         raw.extend_from_slice(&trust.sign(&digest));
         Self(Arc::new(Parsed { header, key: Key::of(origin), digest, raw: raw.into(), rows_at }))
     }
@@ -123,7 +123,7 @@ impl Entry {
                 return Err(Malformed("rows out of order"));
             }
         }
-        let digest = Digest::of(&[DOMAIN, signed]);
+        let digest = digest(signed);
         Ok(Self(Arc::new(Parsed { key: Key::of(&header.origin), header, digest, raw, rows_at })))
     }
 
@@ -172,4 +172,9 @@ impl Entry {
     fn signature_at(&self) -> usize {
         self.0.raw.len() - SIGNATURE_BYTES
     }
+}
+
+/// What is signed, of an entry without its signature.
+pub fn digest(unsigned: &[u8]) -> Digest {
+    Digest::of(&[DOMAIN, unsigned])
 }

@@ -14,6 +14,14 @@ use super::{Key, entry::Head};
 /// Names this version of the protocol in the TLS handshake.
 pub const ALPN: &[u8] = b"coolmesh/1";
 
+/// The numbers of [`Frame::Spread`], [`Frame::Sync`] and [`Sync::Page`].
+const SPREAD: u8 = 2;
+const SYNC: u8 = 3;
+const PAGE: u8 = 5;
+const MAX_LIST_BYTES: usize = 8 << 20;
+/// No entry, certificate or packet is shorter, and a list of shorter blobs would swell in memory.
+const MIN_BLOB_BYTES: usize = 16;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("cannot read {0}")]
 pub struct Malformed(pub &'static str);
@@ -160,6 +168,11 @@ pub fn encode(message: &impl Serialize) -> Bytes {
 
 impl Frame {
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+        // Lists of small items take more memory than their bytes, so only a frame of entries may be huge.
+        let holds_entries = matches!(bytes, [SPREAD, ..] | [SYNC, PAGE, ..]);
+        if bytes.len() > MAX_LIST_BYTES && !holds_entries {
+            return Err(Malformed("a list past the size limit"));
+        }
         postcard::from_bytes(bytes).map_err(|_| Malformed("a frame"))
     }
 }
@@ -191,7 +204,10 @@ impl<'de> Deserialize<'de> for Blob {
                 f.write_str("bytes")
             }
 
-            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Blob, E> {
+            fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Blob, E> {
+                if bytes.len() < MIN_BLOB_BYTES {
+                    return Err(E::invalid_length(bytes.len(), &self));
+                }
                 Ok(Blob(Bytes::copy_from_slice(bytes)))
             }
         }

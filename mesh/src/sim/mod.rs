@@ -5,6 +5,7 @@
 
 mod chaos;
 mod fakes;
+mod fuzz;
 mod model;
 mod network;
 mod scale;
@@ -26,6 +27,7 @@ use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
 pub use self::{
     chaos::{Outcome, chaos},
+    fuzz::fuzz,
     scale::{Scale, scale},
 };
 use self::{

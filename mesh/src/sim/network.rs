@@ -130,6 +130,17 @@ impl Network {
         self.sites[host].run += 1;
     }
 
+    /// A link between two hosts, as the first knows it.
+    pub fn open_link(&self, from: Index, to: Index) -> Option<LinkId> {
+        let mut ends = (0..self.links.len()).flat_map(|link| [(link, 0), (link, 1)]);
+        let joins = |&(link, end): &(usize, usize)| {
+            (self.links[link][end].host, self.links[link][1 - end].host) == (from, to)
+                && self.is_open(link, 0)
+                && self.is_open(link, 1)
+        };
+        ends.find(joins).map(|(link, end)| link_id(link, end))
+    }
+
     pub fn heal(&mut self) {
         self.cuts.clear();
         self.sites.iter_mut().for_each(|site| site.side = 0);

@@ -83,6 +83,7 @@ async fn a_host_that_leaves_is_never_taken_for_dead_and_may_return() {
     let [a, b] = cluster.hosts().await;
 
     b.shutdown(Departure::Leave).await;
+    assert_eq!(a.sql("SELECT max(seq) FROM log WHERE origin = 'h1'"), [[2]]);
 
     a.sees(&b, MemberState::Left).await;
     assert!(matches!(b.write(Vec::new()).await, Err(Error::Stopped)));

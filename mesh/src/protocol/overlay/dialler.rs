@@ -6,6 +6,8 @@ use crate::protocol::Time;
 
 const MAX_DIALLING: usize = 64;
 const MIN_PAUSE: Duration = Duration::from_millis(100);
+/// Dials that fail at once are spaced out this often. Those that time out are spaced already.
+const MAX_DOUBLINGS: u32 = 4;
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// The pause is this fraction of the time for which an address has been failing: a short cut heals
 /// at once, and a host that is long gone costs little.
@@ -20,7 +22,9 @@ pub struct Dialler {
 #[derive(Default)]
 struct Attempt {
     under_way: bool,
+    started: Time,
     failing_since: Option<Time>,
+    failures: u32,
     next: Time,
 }
 
@@ -36,6 +40,7 @@ impl Dialler {
             return false;
         }
         attempt.under_way = true;
+        attempt.started = now;
         self.dialling += 1;
         true
     }
@@ -45,7 +50,9 @@ impl Dialler {
         self.dialling -= usize::from(std::mem::take(&mut attempt.under_way));
         attempt.failing_since = if answered { None } else { attempt.failing_since.or(Some(now)) };
         let failing = attempt.failing_since.map(|since| now - since).unwrap_or_default();
-        attempt.next = now + (failing / PATIENCE).clamp(MIN_PAUSE, MAX_PAUSE);
+        attempt.failures = if answered { 0 } else { (attempt.failures + 1).min(MAX_DOUBLINGS) };
+        let paced = attempt.started + MIN_PAUSE * (1 << attempt.failures);
+        attempt.next = attempt.next.max(paced).max(now + (failing / PATIENCE).min(MAX_PAUSE));
     }
 
     /// The host there answers, and will not have us.

@@ -56,10 +56,7 @@ pub struct Link {
 impl Overlay {
     pub fn handle_connected(&mut self, made: Connected, now: Time) {
         let (link, peer) = (made.link, Key::of(&made.host));
-        if let Some(address) = made.dialled {
-            self.dialler.finish(address, true, now);
-            self.seeds.entry(address).and_modify(|known| *known = true);
-        }
+
         let refusal = if self.evicted.contains(&peer) {
             Some(Reason::Evicted)
         } else if self.aside_until.is_some() || self.evicted.contains(&self.key) {
@@ -68,7 +65,10 @@ impl Overlay {
             (self.links.len() >= MAX_LINKS).then_some(Reason::TooManyLinks)
         };
         if let Some(reason) = refusal {
-            made.dialled.inspect(|address| self.dialler.shun(*address, now));
+            if let Some(address) = made.dialled {
+                self.dialler.finish(address, true, now);
+                self.dialler.shun(address, now);
+            }
             self.output.push_back(Output::Close(link, reason));
             return;
         }
@@ -122,11 +122,16 @@ impl Overlay {
         link.hello = Some(hello);
         link.since = now;
         let (peer, remote, dialled) = (link.peer, link.made.remote, link.made.dialled);
+        // TLS lets a client finish before the server has judged it, so only this shows that a dial worked.
+        if let Some(address) = dialled {
+            self.dialler.finish(address, true, now);
+            self.seeds.entry(address).and_modify(|known| *known = true);
+        }
         if peer == self.key {
             dialled.inspect(|address| self.dialler.shun(*address, now));
             if hello.boot == self.boot {
                 self.close(id, Reason::Unneeded, now);
-            } else if hello.uptime + link.made.round_trip < now {
+            } else if hello.uptime.saturating_add(link.made.round_trip) < now {
                 tracing::error!(%remote, "a newer host has this host's identity, and is refused");
                 self.close(id, Reason::Duplicate, now);
             }
@@ -272,6 +277,9 @@ impl Overlay {
 
     fn unlink(&mut self, id: LinkId, now: Time) {
         let Some(link) = self.links.remove(&id) else { return };
+        if let (Some(address), None) = (link.made.dialled, link.hello) {
+            self.dialler.finish(address, false, now);
+        }
         if self.neighbours.get(&link.peer) == Some(&id) {
             self.neighbours.remove(&link.peer);
             self.output.push_back(Output::Replica(ToReplica::Lost(link.peer)));

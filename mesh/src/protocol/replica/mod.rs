@@ -68,6 +68,8 @@ pub struct Replica<S> {
     /// Taken at the first write after a start or a recovery.
     incarnation: Option<Incarnation>,
     ledger: Ledger,
+    /// How far a neighbour has said that it holds this host's log.
+    witnessed: u64,
     chains: BTreeMap<Key, Chain>,
     /// Digests of `chains` and `evictions`, each the exclusive or of its parts.
     heads_digest: u64,
@@ -97,6 +99,7 @@ impl<S: Store> Replica<S> {
             rng,
             me,
             incarnation: None,
+            witnessed: 0,
             chains: BTreeMap::new(),
             heads_digest: 0,
             evictions_digest: 0,

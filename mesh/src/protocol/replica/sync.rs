@@ -19,6 +19,17 @@ const OFFER_PAUSE: Duration = Duration::from_millis(500);
 const OFFER_BYTES: usize = 256 << 10;
 
 impl<S: Store> Replica<S> {
+    /// Whether a neighbour has confirmed that it holds all of this host's log. If not, they are asked.
+    pub fn is_witnessed(&mut self) -> bool {
+        let Some(head) = self.chains.get(&self.key).map(|chain| chain.head) else { return true };
+        if self.witnessed == head.dot.seq {
+            return true;
+        }
+        let asks = [Sync::Heads(vec![(self.key, head)]), Sync::Want { origin: self.key, have: Some(head) }];
+        self.output.extend(asks.map(ToOverlay::SendToNeighbours));
+        false
+    }
+
     pub(super) fn send_summary(&mut self, peer: Key) {
         self.send(peer, Sync::Summary { heads: self.heads_digest, evictions: self.evictions_digest });
     }
@@ -138,6 +149,9 @@ impl<S: Store> Replica<S> {
 
     fn handle_page(&mut self, peer: Key, origin: Key, entries: Vec<Blob>, newest: u64, now: Time) {
         let before = self.seq_of(origin);
+        if origin == self.key && newest == before {
+            self.witnessed = newest;
+        }
         for raw in entries {
             self.handle_entry(peer, raw.0, now);
         }

@@ -1,0 +1,112 @@
+//! Who may connect, and what a connection may send.
+
+use coolmesh_schema::{
+    eviction::Eviction,
+    facts::MemberState,
+    pki::{self, HOST_NAME},
+};
+use quinn::{Connection, ConnectionError, Endpoint};
+use time::{Duration, OffsetDateTime};
+
+use super::cluster::{Cluster, DEADLINE, Host, loopback, until};
+use crate::{Config, Error, driver::keys::Keys, limits::MAX_FRAME_BYTES, protocol::wire::Reason};
+
+/// Dials as a bare QUIC client.
+async fn dial(config: &Config, host: &Host) -> Result<Connection, ConnectionError> {
+    let tls = Keys::new(&config.credentials).unwrap().tls(&config.credentials.certificate).unwrap();
+    Endpoint::client(loopback()).unwrap().connect_with(tls.client, host.address(), HOST_NAME).unwrap().await
+}
+
+async fn refusal(connection: &Connection) -> Option<Reason> {
+    match tokio::time::timeout(DEADLINE, connection.closed()).await.unwrap() {
+        ConnectionError::ApplicationClosed(close) => Reason::from_code(close.error_code.into_inner()),
+        _ => None,
+    }
+}
+
+#[tokio::test]
+async fn two_clusters_cannot_hear_each_other() {
+    let (ours, theirs) = (Cluster::new(), Cluster::new());
+    let a = ours.start(0, &[]).await;
+
+    assert!(matches!(dial(&theirs.config(1, &[]), &a).await, Err(ConnectionError::TransportError(_))));
+    assert_eq!(a.members().len(), 1);
+}
+
+#[tokio::test]
+async fn an_evicted_host_loses_its_rows_everywhere_and_is_refused_even_by_a_host_that_was_away() {
+    let cluster = Cluster::new();
+    let [a, away, evicted] = cluster.hosts().await;
+    a.put("x", 1).await;
+    let position = evicted.put("y", 2).await;
+    a.reach(&position).await;
+    away.reach(&position).await;
+    away.crash().await;
+
+    let forged = Eviction::sign(&Cluster::new().authority, evicted.id().clone()).unwrap();
+    assert!(matches!(a.evict(forged).await, Err(Error::Refused(_))));
+    for _ in 0..2 {
+        a.evict(Eviction::sign(&cluster.authority, evicted.id().clone()).unwrap()).await.unwrap();
+    }
+    assert_eq!(a.endpoints(), ["h0/x:1"]);
+    a.crash().await;
+    let (a, away) = (a.again().await, away.again().await);
+
+    for host in [&a, &away] {
+        host.holds(&["h0/x:1"]).await;
+        until("it is no member", || host.state_of(&evicted).is_none()).await;
+        let with_a_new_key = dial(&cluster.config(2, &[]), host).await.unwrap();
+        assert_eq!(refusal(&with_a_new_key).await, Some(Reason::Evicted));
+    }
+}
+
+#[tokio::test]
+async fn an_expired_host_joins_once_its_certificate_is_renewed_and_its_old_rows_still_count() {
+    let cluster = Cluster::new();
+    let a = cluster.start(0, &[]).await;
+    let mut config = cluster.config(1, &[&a]);
+    let (key, now) = (config.credentials.key.clone(), OffsetDateTime::now_utc());
+    config.credentials.certificate = cluster.certify(1, &key, now - Duration::days(400));
+    if let Ok(connection) = dial(&config, &a).await {
+        assert!(matches!(connection.closed().await, ConnectionError::ConnectionClosed(_)));
+    }
+    let b = Host::start(config).await;
+    b.put("x", 1).await;
+
+    let other_key = cluster.certify(1, &pki::generate_host_key().unwrap(), now);
+    assert!(matches!(b.set_certificate(other_key), Err(Error::Credentials(_))));
+    assert!(matches!(b.set_certificate(Cluster::new().certify(1, &key, now)), Err(Error::Credentials(_))));
+    // Issued by a clock that is an hour ahead.
+    b.set_certificate(cluster.certify(1, &key, now + Duration::HOUR)).unwrap();
+
+    a.holds(&["h1/x:1"]).await;
+    a.sees(&b, MemberState::Alive).await;
+}
+
+#[tokio::test]
+async fn a_host_that_comes_back_with_a_new_key_keeps_its_rows() {
+    let cluster = Cluster::new();
+    let [a, b] = cluster.hosts().await;
+    a.reach(&b.put("x", 1).await).await;
+    b.crash().await;
+
+    let b = Host::start(Config { credentials: cluster.config(1, &[]).credentials, ..b.config.clone() }).await;
+    b.put("y", 2).await;
+
+    a.holds(&["h1/x:1", "h1/y:2"]).await;
+}
+
+#[tokio::test]
+async fn an_unknown_frame_is_skipped_and_an_oversized_one_is_refused_by_name() {
+    let cluster = Cluster::new();
+    let [a, b] = cluster.hosts().await;
+    let connection = dial(&cluster.config(2, &[]), &a).await.unwrap();
+    let mut stream = connection.open_uni().await.unwrap();
+
+    stream.write_all(&[0, 0, 0, 2, 99, 0]).await.unwrap();
+    until("the frame is counted", || a.stats().unreadable_messages == 1).await;
+    stream.write_all(&(MAX_FRAME_BYTES as u32 + 1).to_be_bytes()).await.unwrap();
+
+    assert_eq!(refusal(&connection).await, Some(Reason::FrameTooLarge));
+    a.reach(&b.put("x", 1).await).await;
+}
