@@ -1,6 +1,6 @@
 //! Following facts, configuring hosts and sweeping them.
 
-use std::process::Command;
+use std::{process::Command, time::Duration};
 
 use coolmesh_schema::primitives::FirewallAllow;
 use serde_json::{Value, json};
@@ -21,6 +21,32 @@ async fn facts_come_from_one_replica_and_from_another_when_it_goes() {
     let containers = facts["containers"].as_array().unwrap();
     assert_eq!(containers.len(), 3);
     assert!(containers.iter().all(|fact| fact["host_alive"] == (fact["host_id"] != json!(hosts[0]))));
+}
+
+#[tokio::test]
+async fn a_replica_that_is_cut_off_from_its_peers_is_left_for_the_larger_side() {
+    let (plane, hosts) = Plane::with_hosts().await;
+    plane.hosts.edit(&hosts[0], |host| host.is_alive = false);
+    eventually("the one is down, and not the two", async || {
+        let servers = plane.get("/servers").await;
+        (0..3).map(|index| text(&servers[index]["mesh_state"])).eq(["down", "alive", "alive"])
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn configuration_that_a_host_loses_comes_back_on_the_slow_tick() {
+    let (mut plane, hosts) = Plane::with_hosts().await;
+    plane.deploy(json!({})).await;
+    plane.timing.slow_tick = Duration::from_millis(100);
+    plane.restart().await;
+    eventually("it is configured", async || plane.get("/servers").await[0]["configured"] == true).await;
+    plane.hosts.edit(&hosts[0], |host| (host.rules, host.ingress) = Default::default());
+    eventually("it is back", async || {
+        let host = &plane.hosts.lock().hosts[&hosts[0]];
+        host.rules.len() == 2 && host.ingress.contains("web.test")
+    })
+    .await;
 }
 
 #[tokio::test]

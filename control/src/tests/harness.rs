@@ -90,8 +90,14 @@ impl Plane {
         let hosts = Hosts::new();
         let flux = Some(hosts.listen(&dir.path().join("flux.sock")));
         let ms = Duration::from_millis;
-        let timing =
-            Timing { poll: ms(25), reconnect: ms(2000), drain: ms(1), settle: ms(1), ..Timing::default() };
+        let timing = Timing {
+            poll: ms(25),
+            reconnect: ms(2000),
+            drain: ms(1),
+            settle: ms(1),
+            slow_tick: ms(3_600_000),
+            ..Timing::default()
+        };
         let mut plane =
             Self { dir, token, hosts, flux, timing, running: None, client: client().build().unwrap() };
         plane.start().await;

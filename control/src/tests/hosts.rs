@@ -180,8 +180,10 @@ impl World {
 
     /// `None` is "not found". An image's name says how it behaves: `missing`, `deaf` or `crash`.
     fn run(&mut self, id: &HostId, command: Command, version: u64) -> Option<Value> {
-        if let Command::MeshWatch(_) = command {
-            return Some(json!(self.snapshot(version)));
+        match command {
+            Command::MeshWatch(_) => return Some(json!(self.snapshot(id, version))),
+            Command::MeshMembers(_) => return Some(json!(self.snapshot(id, version).members)),
+            _ => {}
         }
         let host = self.hosts.get_mut(id)?;
         match command {
@@ -239,7 +241,8 @@ impl World {
         Some(json!(Written { output: String::new(), position }))
     }
 
-    fn snapshot(&self, version: u64) -> WatchPage {
+    /// A host that is not alive to the others hears only itself.
+    fn snapshot(&self, via: &HostId, version: u64) -> WatchPage {
         let changes = self.hosts.iter().flat_map(|(id, host)| {
             let containers = host.containers.values().cloned().map(Fact::Container);
             let facts = containers.chain(host.endpoints.values().cloned().map(Fact::Endpoint));
@@ -247,7 +250,11 @@ impl World {
         });
         let members = self.hosts.iter().map(|(id, host)| Member {
             id: id.clone(),
-            state: if host.is_alive { MemberState::Alive } else { MemberState::Down },
+            state: if id == via || host.is_alive && self.hosts[via].is_alive {
+                MemberState::Alive
+            } else {
+                MemberState::Down
+            },
             region: None,
             address: None,
             round_trip_us: None,

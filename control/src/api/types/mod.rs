@@ -1,0 +1,181 @@
+//! The JSON of the REST API. Names follow Coolify's wherever it has the same thing; times are RFC 3339.
+
+mod applications;
+mod deployments;
+
+use std::collections::BTreeMap;
+
+use coolmesh_schema::{
+    facts::{ContainerFact, EndpointFact, HostFact, Member},
+    names::{HostId, Namespace, Region},
+    secret::Secret,
+};
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+
+pub use self::{applications::*, deployments::*};
+pub use crate::ids::{
+    AppId, ClusterId, DeploymentId, EnvironmentId, ProjectId, ReleaseId, TeamId, VariableId,
+};
+
+/// Every error, and the answer to a request that has nothing else to say.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message {
+    pub message: String,
+    /// With 422: what is wrong with each field.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub errors: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Team {
+    pub id: TeamId,
+    pub name: String,
+    pub description: Option<String>,
+    pub personal_team: bool,
+    pub created_at: String,
+    pub updated_at: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Project {
+    pub id: i64,
+    pub uuid: ProjectId,
+    pub name: String,
+    pub description: Option<String>,
+    pub environments: Vec<Environment>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Environment {
+    pub id: i64,
+    pub uuid: EnvironmentId,
+    pub name: String,
+    pub description: Option<String>,
+    pub project_id: i64,
+    pub project_uuid: ProjectId,
+    pub cluster_uuid: ClusterId,
+    pub namespace: Namespace,
+    pub created_at: String,
+    pub updated_at: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Cluster {
+    pub id: i64,
+    pub uuid: ClusterId,
+    pub name: String,
+    pub pool: Ipv4Net,
+    /// The prefix length of each server's share of the pool.
+    pub subnet_prefix: u8,
+    pub ca_fingerprint: String,
+    pub created_at: String,
+}
+
+/// What one replica of a cluster's mesh knows.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ClusterFacts {
+    /// The host whose replica is followed. With none, the rest is what was last heard.
+    pub via: Option<HostId>,
+    pub members: Vec<Member>,
+    pub hosts: Vec<Hosted<HostFact>>,
+    pub containers: Vec<Hosted<ContainerFact>>,
+    pub endpoints: Vec<Hosted<EndpointFact>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Hosted<T> {
+    pub host_id: HostId,
+    /// When false, the fact is the last that the host published.
+    pub host_alive: bool,
+    #[serde(flatten)]
+    pub fact: T,
+}
+
+/// The body of `POST /servers`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct NewServer {
+    /// By default, the host's own name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
+    /// How many seconds the join token lasts; an hour by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_in: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_uuid: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ServerAdded {
+    pub uuid: HostId,
+    pub join_token: Secret,
+    pub expires_at: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Server {
+    pub id: i64,
+    pub uuid: HostId,
+    /// Its uuid, until it joins or is named.
+    pub name: String,
+    pub description: Option<String>,
+    /// The address of its mesh listener; empty until it joins.
+    pub ip: String,
+    pub proxy_type: String,
+    pub cluster_uuid: ClusterId,
+    pub region: Region,
+    pub subnet: Option<Ipv4Net>,
+    pub joined: bool,
+    /// It has a stream to Flux.
+    pub connected: bool,
+    pub mesh_state: MeshState,
+    /// It has the present firewall rules and ingress configuration.
+    pub configured: bool,
+    /// Why they could not be applied.
+    pub configuration_error: Option<String>,
+    pub settings: ServerSettings,
+    pub created_at: String,
+    pub updated_at: String,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct ServerSettings {
+    pub is_reachable: bool,
+    /// It can be given replicas: connected, alive in the mesh, and with a container runtime.
+    pub is_usable: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MeshState {
+    Alive,
+    Down,
+    Left,
+    Unknown,
+}
+
+impl MeshState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Alive => "alive",
+            Self::Down => "down",
+            Self::Left => "left",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Resource {
+    pub id: i64,
+    pub uuid: AppId,
+    pub name: String,
+    pub r#type: String,
+    pub status: String,
+    pub created_at: String,
+    pub updated_at: String,
+}
