@@ -103,8 +103,9 @@ fn two_hosts_that_cannot_hear_each_other_stay_alive_through_a_third() {
 
 #[test]
 fn parted_halves_meet_again_without_doubting_their_own_side() {
-    for hosts in [6, 40] {
-        let mut sim = cluster(4, hosts, 1, 0);
+    // With two regions, each side has buried the whole of the other's.
+    for (hosts, regions) in [(2, 2), (6, 1), (6, 2), (40, 1), (40, 2)] {
+        let mut sim = cluster(4, hosts, regions, 10);
         sim.network.sites.iter_mut().skip(1).step_by(2).for_each(|site| site.side = 1);
         sim.run_for(secs(20.0));
         assert!(

@@ -166,7 +166,7 @@ impl Overlay {
     /// Checks the next neighbour's link, and compares members and replicas with it.
     pub(super) fn take_turn(&mut self, now: Time) {
         let after = self.neighbours.range((Bound::Excluded(self.turn), Bound::Unbounded));
-        if let Some((&peer, _)) = after.chain(&self.neighbours).find(|(key, _)| self.is_alive(**key)) {
+        if let Some((&peer, _)) = after.chain(&self.neighbours).next() {
             self.turn = peer;
             self.test_link(peer, now);
             self.output.push_back(Output::Replica(ToReplica::Compare(peer)));

@@ -33,6 +33,16 @@ impl Overlay {
             self.forward(Scope::Region, Route { target, path: Vec::new() }, cargo);
         }
         self.cover(self.key, cargo);
+
+        // A neighbour in another region that is held to be down stands on no ring. It has a link, so it
+        // may well be back from a partition, and then it must hear that this host is too.
+        let unplaced = self
+            .neighbours
+            .keys()
+            .filter(|key| self.down.contains(key) && self.region_of(**key) != Some(&self.region));
+        for key in unplaced.copied().collect::<Vec<_>>() {
+            self.send(key, &Frame::Spread(Scope::Arc { end: key }, cargo.clone()));
+        }
     }
 
     pub(super) fn handle_spread(&mut self, from: Key, scope: Scope, cargo: Cargo, now: Time) {
