@@ -165,6 +165,8 @@ pub fn join(host: Node) -> Result<()> {
         join.args(["--ingress-image", images::CADDY]);
     } else {
         join.args(["--no-runtime", "--mesh-port", &listener(host, 0, 0).port().to_string()]);
+        // Left to itself, coold would pick the machine's own outside address, and listen on them all.
+        join.args(["--advertise", &host.record.address.to_string()]);
         join.args(["--dns-bind", &listener(host, 0, 1).to_string()]);
     }
     join.run().with_context(|| format!("coold join on {}", host.name())).map(drop)
