@@ -5,9 +5,12 @@ use std::{env, fs, os::unix::process::CommandExt, path::Path, process::Command, 
 use anyhow::{Context, Result};
 use coolmesh_lab::{Layout, Options, Run, SYSTEM_PATH, WEB_IMAGE, WEB_PAGE, http::Request};
 
-use crate::scene::{Scene, bare, in_lab, in_lab_now, repository, take_turn};
+use crate::scene::{Scene, bare, eventually, in_lab, in_lab_now, repository, take_turn};
 
 const HOST: &str = "host1";
+/// The owner's own use of Podman, in a way that works under any cgroups and limits.
+const PODMAN_RUN: &str =
+    "podman --runtime runc run --publish 8080:80 --pids-limit 0 --ulimit nofile=1024 --ulimit nproc=1024";
 
 #[test]
 fn a_host_with_cgroups_v1_runs_an_app() -> Result<()> {
@@ -70,8 +73,12 @@ fn deploy_hello(scene: &Scene, path: &str) -> Result<()> {
 }
 
 #[test]
-fn down_leaves_a_fresh_host_as_it_was() -> Result<()> {
-    in_lab(&bare(1), |scene| up_and_down(scene, || Ok(())))
+fn down_leaves_an_idle_host_as_it_was() -> Result<()> {
+    in_lab(&bare(1), |scene| {
+        // Any use of Podman leaves netavark's shared chains behind, so they are there from the start.
+        scene.shell(HOST, &format!("{PODMAN_RUN} --rm {WEB_IMAGE} true; sysctl -w net.ipv4.ip_forward=0"))?;
+        up_and_down(scene, || Ok(()))
+    })
 }
 
 #[test]
@@ -83,8 +90,7 @@ fn up_and_down_leave_alone_what_the_host_already_had() -> Result<()> {
                 "ip link add theirs type bridge; ip address add 172.30.0.1/24 dev theirs
                  nft 'table inet theirs {{ chain in {{ type filter hook input priority 0; tcp dport 23 drop; }}; }}'
                  iptables -A INPUT -p tcp --dport 25 -j DROP
-                 podman --runtime runc run --detach --name theirs --publish 8080:80 --pids-limit 0 \
-                     --ulimit nofile=1024 --ulimit nproc=1024 {WEB_IMAGE}"
+                 {PODMAN_RUN} --detach --name theirs {WEB_IMAGE}"
             ),
         )?;
         up_and_down(scene, || {
@@ -97,7 +103,7 @@ fn up_and_down_leave_alone_what_the_host_already_had() -> Result<()> {
 }
 
 fn up_and_down(scene: &Scene, check_theirs: impl Fn() -> Result<()>) -> Result<()> {
-    check_theirs()?;
+    eventually("what the host runs to be ready", &check_theirs)?;
     let before = survey(scene)?;
     deploy_hello(scene, scene.shell(HOST, "echo $PATH")?.trim())?;
     check_theirs()?;
@@ -110,6 +116,8 @@ fn up_and_down(scene: &Scene, check_theirs: impl Fn() -> Result<()>) -> Result<(
         scene.run(HOST, &["coolmesh", "down"])?;
     }
     check_theirs()?;
+    // The example built this image, so it is the user's to remove.
+    scene.run(HOST, &["podman", "rmi", "localhost/coolmesh/hello"])?;
     let after = survey(scene)?;
     let lost: Vec<_> = before.iter().filter(|line| !after.contains(line)).collect();
     let left: Vec<_> = after.iter().filter(|line| !before.contains(line)).collect();
@@ -123,7 +131,7 @@ fn survey(scene: &Scene) -> Result<Vec<String>> {
         ls /sys/class/net; ip -4 -oneline address; ip route; ip rule
         nft --stateless list ruleset; iptables -S; iptables -t nat -S
         sysctl net.ipv4.ip_forward; sysctl --all --pattern '^net.bridge.bridge-nf-call'
-        podman ps --all --format 'container {{.ID}} {{.Names}} {{.State}} {{.StartedAt}}'
+        podman ps --all --format 'container {{.ID}} {{.Names}} {{.Pid}} {{.StartedAt}}'
         podman network ls --format 'network {{.Name}}'
         podman images --format 'image {{.Repository}}'
         find /var/lib /run /etc -iname '*cool*' -not -path '/run/lab/*' -prune
