@@ -7,6 +7,9 @@ use std::{
 
 use anyhow::{Result, anyhow};
 
+/// A node that gives only errors for this long is broken, not slow.
+const ERROR_LIMIT: Duration = Duration::from_secs(30);
+
 /// Returns once `holds` has been true of each node. Only one node is polled at a time, at an even
 /// pace, so that polling takes little from what is measured and adds at most one `pause` to it.
 pub fn await_each(
@@ -15,17 +18,22 @@ pub fn await_each(
     (pause, limit): (Duration, Duration),
     mut holds: impl FnMut(usize) -> Result<bool>,
 ) -> Result<()> {
-    let deadline = Instant::now() + limit;
+    let start = Instant::now();
     for node in nodes {
+        let mut answered = Instant::now();
         loop {
-            match holds(node) {
+            let last = holds(node);
+            match last {
                 Ok(true) => break,
-                last if Instant::now() >= deadline => {
-                    let cause = last.err().unwrap_or_else(|| anyhow!("it is not so yet"));
-                    return Err(cause.context(format!("waited {limit:?} for {what} on node {}", node + 1)));
-                }
-                _ => thread::sleep(pause),
+                Ok(false) => answered = Instant::now(),
+                Err(_) => {}
             }
+            if start.elapsed() >= limit || answered.elapsed() >= ERROR_LIMIT {
+                let cause = last.err().unwrap_or_else(|| anyhow!("it is not so yet"));
+                let waited = start.elapsed().as_secs();
+                return Err(cause.context(format!("waited {waited} s for {what} on node {}", node + 1)));
+            }
+            thread::sleep(pause);
         }
     }
     Ok(())
@@ -57,6 +65,6 @@ mod tests {
     fn a_node_that_never_agrees_is_named_with_its_last_error() {
         let holds = |node| if node == 2 { Err(anyhow!("no reply")) } else { Ok(true) };
         let error = await_each("the write", 0..4, (Duration::ZERO, Duration::ZERO), holds).unwrap_err();
-        assert_eq!(format!("{error:#}"), "waited 0ns for the write on node 3: no reply");
+        assert!(format!("{error:#}").ends_with(" s for the write on node 3: no reply"), "{error:#}");
     }
 }

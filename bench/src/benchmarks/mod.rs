@@ -6,6 +6,7 @@ mod dns;
 mod failure;
 mod idle;
 mod propagation;
+mod scale;
 mod stability;
 
 use std::{fmt, time::Duration};
@@ -37,6 +38,8 @@ pub enum Benchmark {
     Dns,
     /// Growth of storage and memory under endless updates
     Churn,
+    /// Latency and traffic of 1,000 simulated nodes
+    Scale,
 }
 
 impl Benchmark {
@@ -49,6 +52,7 @@ impl Benchmark {
             Self::Idle => idle::run(setup),
             Self::Dns => dns::run(setup),
             Self::Churn => churn::run(setup),
+            Self::Scale => scale::run(setup),
         }
     }
 }
@@ -77,6 +81,8 @@ pub struct Sizes {
     dns_seconds: u32,
     /// How many times each churning endpoint is updated.
     updates: u16,
+    /// The two simulated clusters have its square and its cube of nodes.
+    simulated_root: usize,
 }
 
 impl Sizes {
@@ -90,6 +96,7 @@ impl Sizes {
         endpoints: 100_000,
         dns_seconds: 5,
         updates: 1000,
+        simulated_root: 10,
     };
     pub const QUICK: Self = Self {
         nodes: 5,
@@ -101,6 +108,7 @@ impl Sizes {
         endpoints: 2000,
         dns_seconds: 1,
         updates: 20,
+        simulated_root: 4,
     };
 }
 

@@ -152,6 +152,6 @@ impl Drop for Coolmesh {
 }
 
 fn count(data_dir: &Path, sql: &str) -> Result<usize> {
-    let rows = coolmesh_mesh::query(data_dir, sql, 1)?.rows;
+    let rows = coolmesh_mesh::query(&data_dir.join("mesh"), sql, 1)?.rows;
     Ok(rows.first().and_then(|row| row.first()?.as_u64()).context("a count has no value")? as usize)
 }
