@@ -63,6 +63,21 @@ fn a_silent_host_is_down_everywhere_within_three_seconds_and_back_as_soon_as_it_
 }
 
 #[test]
+fn a_host_that_has_stalled_is_slow_to_accuse_but_not_to_believe_others() {
+    for (hosts, down) in [(2, false), (5, true)] {
+        let mut sim = cluster(1, hosts, 1, 0);
+        sim.freeze(0, secs(1.2));
+        sim.run_for(secs(1.5));
+        sim.power_off(1);
+
+        sim.run_for(secs(3.0));
+
+        assert_eq!(sim.state(0, 1) == Some(Down), down, "{hosts} hosts");
+        assert!(sim.run_until(secs(10.0), LOOK, |sim| sim.state(0, 1) == Some(Down)).is_some());
+    }
+}
+
+#[test]
 fn loss_long_round_trips_and_short_stalls_kill_nobody() {
     let mut sim = cluster(1, 8, 2, 200);
     (sim.network.loss, sim.network.jitter) = (0.05, secs(0.02));

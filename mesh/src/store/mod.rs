@@ -11,7 +11,7 @@ use std::{
 
 use coolmesh_schema::{eviction::Eviction, facts::Table, names::HostId, primitives::OwnedChange};
 use crsqlite_sys::Connection;
-use rusqlite::{ErrorCode, params};
+use rusqlite::{ErrorCode, config::DbConfig, params};
 
 pub use self::query::{Rows, query};
 use self::tables::Merge;
@@ -46,7 +46,7 @@ impl SqliteStore {
             check(&rusqlite::Connection::open(&path)?)?;
         }
         let db = Connection::open(&path)?;
-        db.busy_timeout(BUSY_TIMEOUT)?;
+        configure(&db)?;
         db.execute_batch(SETTINGS)?;
         db.set_prepared_statement_cache_capacity(32);
         if format(&db)? == 0 {
@@ -156,8 +156,22 @@ impl Store for SqliteStore {
     }
 }
 
+impl Drop for SqliteStore {
+    fn drop(&mut self) {
+        // It leaves everything in the one file. If it cannot, the next start reads the WAL.
+        let _ = self.db.busy_timeout(Duration::ZERO);
+        let _ = self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+    }
+}
+
+fn configure(db: &rusqlite::Connection) -> rusqlite::Result<()> {
+    // Closing would otherwise delete the WAL's index, and a full disk has no room to make it again.
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    db.busy_timeout(BUSY_TIMEOUT)
+}
+
 fn check(db: &rusqlite::Connection) -> Result<(), StoreError> {
-    db.busy_timeout(BUSY_TIMEOUT)?;
+    configure(db)?;
     let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
     if verdict != "ok" {
         return Err(StoreError::Corrupt(verdict));

@@ -190,6 +190,7 @@ fn storage_follows_live_rows_and_nothing_below_the_floor_returns_after_a_restart
 
     let Node { replica, keys, folder } = reader;
     drop(replica);
+    assert!(folder.join("replica.db-shm").exists(), "a start on a full disk needs the space that this holds");
     let mut reader = Node::open(keys, folder);
     reader.take(&early);
 

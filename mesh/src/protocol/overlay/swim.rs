@@ -34,7 +34,7 @@ const APPEAL: Duration = Duration::from_millis(150);
 const CHALLENGE_PERIOD: Duration = Duration::from_millis(150);
 /// The silence that is excused after a host says that it restarts.
 const RESTART: Duration = Duration::from_secs(4);
-const MAX_LATENESS: Duration = Duration::from_secs(2);
+const MAX_LATENESS: Duration = Duration::from_secs(1);
 const LATENESS_HALF_LIFE: Duration = Duration::from_secs(5);
 const MAX_ROUND_TRIP: Duration = Duration::from_secs(2);
 /// With its route and QUIC's own header, a packet stays under 1,200 bytes.
@@ -175,7 +175,7 @@ impl Swim {
 
     /// What to add to any wait for `key`, for its distance and for this host's own overload.
     pub fn allowance(&self, key: Key, now: Time) -> Duration {
-        4 * (self.round_trip(key).unwrap_or(self.widest) + self.lateness(now))
+        4 * (self.distance(key) + self.lateness(now))
     }
 
     /// Whether the claim changed what this host believes.
@@ -189,7 +189,7 @@ impl Swim {
             Some(known) if (claim.generation, claim.down) <= (known.generation, known.down) => return false,
             Some(known) if claim.down && !known.down => {
                 let (wait, challenge) = match source {
-                    Source::Verdict { neighbour } => (APPEAL + self.allowance(claim.key, now) / 2, neighbour),
+                    Source::Verdict { neighbour } => (APPEAL + 2 * self.distance(claim.key), neighbour),
                     Source::List => (SUSPICION + self.allowance(claim.key, now), true),
                 };
                 self.doubt(claim, now + wait, challenge.then_some(now), false);
@@ -376,6 +376,11 @@ impl Swim {
         }
         self.acquit(key, generation);
         self.events.push_back(Event::Changed(key));
+    }
+
+    /// The round trip, or a cautious guess at it.
+    fn distance(&self, key: Key) -> Duration {
+        self.round_trip(key).unwrap_or(self.widest)
     }
 
     fn lateness(&self, now: Time) -> Duration {
