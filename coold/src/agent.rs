@@ -7,12 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use coolmesh_mesh::{Credentials, Departure, Mesh};
-use coolmesh_schema::{
-    VERSION,
-    enrolment::Enrolment,
-    facts::{Change, Fact, HostFact},
-    secret::Secret,
-};
+use coolmesh_schema::{VERSION, enrolment::Enrolment, facts::HostFact, secret::Secret};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::{Notify, watch},
@@ -62,8 +57,8 @@ pub async fn run(dir: &DataDir, settings: &Settings) -> Result<()> {
         wireguard: runtime.as_ref().map(|runtime| runtime.network.wireguard_fact()),
         version: VERSION.into(),
     };
-    mesh.write(vec![Change::Put(Fact::Host(host))]).await?;
-    tasks.spawn(registry.clone().follow_probes());
+    registry.announce(host).await;
+    tasks.spawn(registry.clone().keep_up());
 
     let replica = Replica { mesh: mesh.clone(), folder: dir.path(Entry::Mesh) };
     let executor = Executor::new(replica, registry, dns, runtime);
@@ -81,6 +76,7 @@ pub async fn run(dir: &DataDir, settings: &Settings) -> Result<()> {
         _ = interrupt.recv() => (Departure::Restart, Ok(())),
         () = executor.leave.cancelled() => (Departure::Leave, Ok(())),
         // An agent with a part missing would look well and be wrong.
+        () = mesh.stopped() => (Departure::Restart, Err(anyhow!("the mesh stopped"))),
         ended = tasks.join_next() => (Departure::Restart, Err(anyhow!("a part of the agent stopped: {ended:?}"))),
     };
     tasks.shutdown().await;

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use coolmesh_schema::{
     agent::MAX_MESSAGE_BYTES,
@@ -106,24 +106,18 @@ impl Executor {
                 reply(it, self.replica.mesh.watch(it.cursor.clone(), Duration::from_millis(it.wait_ms)).await)
             }
             Command::MeshWait(it) => reply(it, self.wait(it).await?),
+            Command::MeshEvict(it) => {
+                reply(it, self.replica.mesh.evict(it.eviction.clone()).await.map(|()| Output::default())?)
+            }
         }
     }
 
     async fn wait(&self, request: &MeshWait) -> Result<Output> {
         let deadline = Instant::now() + Duration::from_millis(request.wait_ms);
         for position in &request.positions {
-            self.replica
-                .mesh
-                .wait(position, deadline.saturating_duration_since(Instant::now()))
-                .await
-                .map_err(|error| match error {
-                    coolmesh_mesh::Error::Timeout => {
-                        let message =
-                            format!("write {} of host {} has not arrived", position.seq, position.origin);
-                        Failure::new(FailureKind::Timeout, message).into()
-                    }
-                    other => anyhow::Error::from(other),
-                })?;
+            let arrived =
+                self.replica.mesh.wait(position, deadline.saturating_duration_since(Instant::now()));
+            arrived.await.with_context(|| format!("write {} of host {}", position.seq, position.origin))?;
         }
         // DNS reads the view itself; the kernel has to be told.
         if let Some(runtime) = &self.runtime {
@@ -146,9 +140,15 @@ impl Slot {
     }
 }
 
-/// The kind of the [`Failure`] that caused an error, if one did.
+/// What a caller may make of an error, judged by its cause.
 pub fn kind_of(error: &anyhow::Error) -> FailureKind {
-    error.downcast_ref::<Failure>().map_or(FailureKind::Failed, |failure| failure.kind)
+    use coolmesh_mesh::Error as Mesh;
+    match error.downcast_ref::<Mesh>() {
+        Some(Mesh::Timeout) => FailureKind::Timeout,
+        Some(Mesh::Refused(_)) => FailureKind::Invalid,
+        Some(Mesh::Busy | Mesh::Stopped | Mesh::Unheard) => FailureKind::Unavailable,
+        _ => error.downcast_ref::<Failure>().map_or(FailureKind::Failed, |failure| failure.kind),
+    }
 }
 
 /// Takes the request so that the compiler checks the reply's type against it.

@@ -1,7 +1,7 @@
 //! Hosts that lose power, are cut off, and come back.
 
 use anyhow::{Result, ensure};
-use coolmesh_lab::{Service, Signal};
+use coolmesh_lab::{Run, Service, Signal};
 
 use crate::{
     scene::{HOSTS, Scene, cluster, eventually},
@@ -95,5 +95,37 @@ fn await_usable(scene: &Scene, count: usize) -> Result<()> {
             servers.as_array().into_iter().flatten().filter(|one| one["settings"]["is_usable"] == true);
         ensure!(usable.count() == count, "{servers:#}");
         Ok(())
+    })
+}
+
+#[test]
+fn a_removed_server_is_evicted_everywhere_and_stays_out() -> Result<()> {
+    cluster(|scene| {
+        let removed = scene.manifest.host("host3")?.id()?.as_str();
+        let is_forgotten = |host: &str| {
+            let members = scene.run(host, &["coold", "members"])?;
+            let rows = scene.run(
+                host,
+                &["coold", "sql", "SELECT host_id FROM hosts UNION SELECT host_id FROM containers"],
+            )?;
+            ensure!(!members.contains(removed) && !rows.contains(removed), "{host} has:\n{members}{rows}");
+            Ok(())
+        };
+        scene.off("host2")?;
+        scene.json(&["servers", "remove", "host3"])?;
+        eventually("host1 to forget it", || is_forgotten("host1"))?;
+
+        // host2 was away, and has only its peer to learn from.
+        stop_control(scene)?;
+        scene.boot("host2")?;
+        eventually("host2 to forget it", || is_forgotten("host2"))?;
+        let write = r#"{"type": "services.register", "endpoints":
+            [{"id": "e", "service": "s", "namespace": "n", "port": 1, "address": "192.0.2.1"}]}"#;
+        eventually("host3 to learn that it is out", || {
+            let said = scene.on("host3", "coold")?.args(["call", write]).finish()?;
+            ensure!(said.stderr.contains("evicted"), "{said:?}");
+            Ok(())
+        })?;
+        HOSTS[..2].iter().try_for_each(|host| is_forgotten(host))
     })
 }

@@ -4,6 +4,7 @@
 
 mod caddy;
 mod configure;
+mod evict;
 mod follow;
 mod supervise;
 mod sweep;

@@ -12,7 +12,9 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Part, SharedView, configure::Configurer, follow::follow, sweep::sweep, wanted::Wanted};
+use super::{
+    Part, SharedView, configure::Configurer, evict::evict, follow::follow, sweep::sweep, wanted::Wanted,
+};
 use crate::{error::Result, ids::ClusterId, serve::Context, store::Server};
 
 type Task = AbortOnDropHandle<()>;
@@ -23,6 +25,7 @@ struct Supervised {
     wanted: watch::Sender<Arc<Wanted>>,
     follower: Option<Task>,
     sweeper: Option<Task>,
+    evicter: Option<Task>,
     configurers: HashMap<(HostId, Part), Option<Task>>,
 }
 
@@ -83,6 +86,7 @@ async fn load(context: &Context, clusters: &mut HashMap<ClusterId, Supervised>) 
                 wanted: watch::Sender::new(Arc::new(Wanted::new(tx.intent(&id).await?))),
                 follower: None,
                 sweeper: None,
+                evicter: None,
                 configurers: HashMap::new(),
             }),
         };
@@ -103,6 +107,7 @@ impl Supervised {
         keep_running(&mut self.sweeper, || {
             sweep(context.clone(), id.clone(), view.clone(), wanted.subscribe())
         });
+        keep_running(&mut self.evicter, || evict(context.clone(), id.clone(), view.clone()));
         view.read(|known| {
             configurers.retain(|(host, _), _| known.runs_containers(host));
             for host in known.connected().filter(|host| known.runs_containers(host)) {

@@ -46,6 +46,12 @@ impl Tx {
             .await
     }
 
+    /// Those that had joined, and so hold a certificate.
+    pub async fn removed_servers(&mut self, cluster: &ClusterId) -> Result<Vec<Server>> {
+        let sql = "SELECT * FROM servers WHERE cluster_uuid = $1 AND key_fingerprint IS NOT NULL AND removed_at IS NOT NULL";
+        self.all(sql, &[cluster]).await
+    }
+
     pub async fn revision(&mut self, cluster: &ClusterId) -> Result<i64> {
         self.number("SELECT revision AS n FROM clusters WHERE uuid = $1", &[cluster]).await
     }

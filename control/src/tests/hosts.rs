@@ -233,7 +233,7 @@ impl World {
             }
             Command::FirewallRevoke(FirewallRevoke { id }) => drop(host.rules.remove(&id)?),
             Command::IngressApply(apply) => host.ingress = apply.config,
-            Command::MeshWait(_) => {}
+            Command::MeshWait(_) | Command::MeshEvict(_) => {}
             other => panic!("the control plane has no use for {}", other.verb()),
         }
         let position =

@@ -14,7 +14,7 @@ use std::{
 use anyhow::Result;
 use coolmesh_mesh::Mesh;
 use coolmesh_schema::{
-    facts::{Change, ContainerFact, ContainerState, EndpointFact, Fact, Health, Position, Table},
+    facts::{Change, ContainerFact, ContainerState, EndpointFact, Fact, Health, HostFact, Position, Table},
     failure::{Failure, FailureKind},
     names::{ContainerName, EndpointId},
     primitives::{HealthCheck, Registration, ServicesRegister, ServicesUnregister, Written},
@@ -48,6 +48,7 @@ pub struct Registry {
 }
 
 struct State {
+    host: Option<HostFact>,
     tracked: Stored<BTreeMap<EndpointId, Tracked>>,
     containers: BTreeMap<ContainerName, (Observed, Option<Probe>)>,
     address_probes: BTreeMap<EndpointId, (Ipv4Addr, HealthCheck, Probe)>,
@@ -56,6 +57,7 @@ struct State {
 impl Registry {
     pub fn open(file: PathBuf, mesh: Mesh) -> Result<Arc<Self>> {
         let mut state = State {
+            host: None,
             tracked: Stored::open(file)?,
             containers: BTreeMap::new(),
             address_probes: BTreeMap::new(),
@@ -77,16 +79,43 @@ impl Registry {
         &self.mesh
     }
 
+    /// Publishes this host's own row. If that fails, `keep_up` tries again.
+    pub async fn announce(&self, host: HostFact) {
+        self.state.lock().await.host = Some(host);
+        if self.republish().await.is_err() {
+            self.verdict_changed.notify_one();
+        }
+    }
+
     /// Publishes each verdict as it changes, and keeps trying if the replica cannot be written.
-    pub async fn follow_probes(self: Arc<Self>) {
+    pub async fn keep_up(self: Arc<Self>) {
+        let mut recoveries = self.mesh.recoveries();
         loop {
             let mut backoff = Backoff::up_to(Duration::from_secs(10));
-            while let Err(error) = async { self.publish(&*self.state.lock().await, Vec::new()).await }.await {
+            while let Err(error) = self.republish().await {
                 tracing::warn!("cannot publish this host's facts: {error:#}");
                 backoff.pause().await;
             }
-            self.verdict_changed.notified().await;
+            tokio::select! {
+                () = self.verdict_changed.notified() => {}
+                Ok(()) = recoveries.changed() => {}
+            }
         }
+    }
+
+    /// Also deletes containers' endpoints that peers gave back after the disk lost them with their containers.
+    async fn republish(&self) -> Result<()> {
+        let state = self.state.lock().await;
+        let is_stray =
+            |row: &&EndpointFact| row.container.is_some() && !state.tracked.get().contains_key(&row.id);
+        let strays = {
+            let view = self.mesh.view().read();
+            view.endpoints_of(self.mesh.id())
+                .filter(is_stray)
+                .map(|row| delete(Table::Endpoints, &row.id))
+                .collect()
+        };
+        self.publish(&state, strays).await.map(drop)
     }
 
     pub async fn register(&self, request: &ServicesRegister) -> Result<Written> {
@@ -170,19 +199,20 @@ impl Registry {
         self.publish(&state, changes).await
     }
 
+    /// The row that this host last published for this container, if it has not restarted since.
+    pub fn published(&self, container: &ContainerFact) -> Option<ContainerFact> {
+        let view = self.mesh.view().read();
+        let mut rows = view.containers_of(self.mesh.id());
+        rows.find(|row| row.id == container.id && row.restarts == container.restarts).cloned()
+    }
+
     fn probe_for(&self, seen: &Observed, before: Option<(Observed, Option<Probe>)>) -> Option<Probe> {
         let check = seen.check.clone().filter(|_| seen.fact.state == ContainerState::Running)?;
         let was_healthy = match before {
             Some((old, Some(probe))) if old.started_at == seen.started_at => return Some(probe),
             Some(_) => false,
             // coold has just started: a container that was serving stays in DNS until it fails.
-            None => {
-                let view = self.mesh.view().read();
-                let mut rows = view.containers_of(self.mesh.id());
-                rows.any(|row| {
-                    row.id == seen.fact.id && row.restarts == seen.fact.restarts && row.is_serving()
-                })
-            }
+            None => self.published(&seen.fact).is_some_and(|row| row.is_serving()),
         };
         Some(Probe::start(seen.fact.address, check, was_healthy, self.verdict_changed.clone()))
     }
@@ -246,11 +276,8 @@ impl State {
             };
             Some(Fact::Endpoint(endpoint(registration, address, healthy, *draining)))
         });
-        self.containers
-            .keys()
-            .filter_map(|name| self.container_fact(name))
-            .map(Fact::Container)
-            .chain(endpoints)
+        let containers = self.containers.keys().filter_map(|name| self.container_fact(name));
+        self.host.clone().map(Fact::Host).into_iter().chain(containers.map(Fact::Container)).chain(endpoints)
     }
 }
 

@@ -92,7 +92,33 @@ pub struct Listed {
     pub labels: BTreeMap<String, String>,
 }
 
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Event {
+    pub action: String,
+    pub actor: Actor,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Actor {
+    /// The container's labels, and then `name` and `containerExitCode`.
+    pub attributes: BTreeMap<String, String>,
+}
+
 impl Podman {
+    /// How a container's last run ended. Once it has restarted, only its events remember.
+    pub async fn last_exit_code(&self, id: &str) -> Result<Option<i32>> {
+        let filters = json!({"container": [id], "event": ["died"]}).to_string();
+        let request =
+            self.request(Method::GET, "/events").query(&[("stream", "false"), ("filters", &filters)]);
+        let (mut events, mut code) = (JsonLines::new(send(request).await?), None);
+        while let Some(Event { actor, .. }) = events.next().await? {
+            code = actor.attributes.get("containerExitCode").and_then(|text| text.parse().ok());
+        }
+        Ok(code)
+    }
+
     /// Gives the new container's id.
     pub async fn create_container(&self, spec: &ContainerSpec, quirks: &HostQuirks) -> Result<String> {
         #[derive(Serialize)]

@@ -9,7 +9,7 @@ mod service;
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
-pub use containers::{ContainerSpec, Inspected, Listed, Mount, NetworkAttachment, PortSpec};
+pub use containers::{ContainerSpec, Event, Inspected, Listed, Mount, NetworkAttachment, PortSpec};
 use coolmesh_schema::failure::{Failure, FailureKind};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Deserialize;
@@ -45,6 +45,8 @@ async fn send(request: RequestBuilder) -> Result<Response> {
     #[derive(Deserialize)]
     struct Refusal {
         message: String,
+        #[serde(default)]
+        cause: String,
     }
     let response = request.send().await.map_err(broken)?;
     let status = response.status();
@@ -55,8 +57,11 @@ async fn send(request: RequestBuilder) -> Result<Response> {
         StatusCode::BAD_REQUEST => FailureKind::Invalid,
         _ => FailureKind::Failed,
     };
-    let message =
-        response.json::<Refusal>().await.map_or_else(|_| format!("Podman answered {status}"), |r| r.message);
+    let unexplained = |_| Refusal { message: format!("Podman answered {status}"), cause: String::new() };
+    let Refusal { message, cause } = response.json().await.unwrap_or_else(unexplained);
+    // A container that goes in the middle of a call gives 500.
+    let is_gone = ["no such container", "container has already been removed"].contains(&&*cause);
+    let kind = if is_gone { FailureKind::NotFound } else { kind };
     Err(Failure::new(kind, message).into())
 }
 

@@ -35,6 +35,10 @@ impl Service {
         if !Path::new("/run/systemd/system").exists() {
             command.args(["--cgroup-manager=cgroupfs", "--events-backend=file"]);
         }
+        // Only the service's own flag counts: the API ignores a container's `oci_runtime`.
+        if !crun_can_work() && process::find("runc").is_some() {
+            command.arg("--runtime=runc");
+        }
         command.args(["system", "service", "--time=0"]).arg(format!("unix://{}", self.socket.display()));
         self.helper
             .start(&mut command, || self.podman.answers())
@@ -51,8 +55,6 @@ impl Service {
 /// Settings for every container, so that Podman's defaults work here with no `containers.conf`.
 #[derive(Debug, Serialize)]
 pub struct HostQuirks {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    oci_runtime: Option<&'static str>,
     r_limits: [Limit; 2],
     #[serde(skip_serializing_if = "Option::is_none")]
     resource_limits: Option<serde_json::Value>,
@@ -67,23 +69,28 @@ struct Limit {
 
 impl HostQuirks {
     pub fn detect() -> Result<Self> {
-        let is_hybrid = Path::new("/sys/fs/cgroup/unified/cgroup.controllers").exists();
-        let v2_controllers = data_dir::read(Path::new("/sys/fs/cgroup/cgroup.controllers"))?;
-        // crun refuses a hybrid tree, and on v2 it insists on raising its memory-lock limit.
-        let needs_runc = is_hybrid || (v2_controllers.is_some() && !may_raise_limits());
         let lacks_pids =
-            v2_controllers.is_some_and(|list| !list.split_whitespace().any(|name| name == "pids"));
+            v2_controllers().is_some_and(|list| !list.split_whitespace().any(|name| name == "pids"));
         // Podman asks for 2^20 of each, which fails where root may not raise its limits.
         let limit = |r#type, resource| {
             let most = getrlimit(resource)?.1.min(1 << 20);
             nix::Result::Ok(Limit { r#type, soft: most, hard: most })
         };
         Ok(Self {
-            oci_runtime: (needs_runc && process::find("runc").is_some()).then_some("runc"),
             r_limits: [limit("nofile", Resource::RLIMIT_NOFILE)?, limit("nproc", Resource::RLIMIT_NPROC)?],
             resource_limits: lacks_pids.then(|| serde_json::json!({"pids": {"limit": 0}})),
         })
     }
+}
+
+fn v2_controllers() -> Option<String> {
+    std::fs::read_to_string("/sys/fs/cgroup/cgroup.controllers").ok()
+}
+
+/// crun refuses a hybrid cgroup tree, and on v2 it insists on raising its memory-lock limit.
+fn crun_can_work() -> bool {
+    let is_hybrid = Path::new("/sys/fs/cgroup/unified/cgroup.controllers").exists();
+    !is_hybrid && (v2_controllers().is_none() || may_raise_limits())
 }
 
 fn may_raise_limits() -> bool {

@@ -8,7 +8,7 @@ use std::{path::Path, sync::Arc, time::SystemTime};
 
 use anyhow::{Context, Result};
 use coolmesh_schema::{
-    facts::{ContainerState, Position},
+    facts::{ContainerFact, ContainerState, Position},
     failure::{Failure, FailureKind},
     names::ContainerName,
     primitives::{
@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     data_dir::Stored,
-    discovery::Registry,
+    discovery::{Observed, Registry},
     network::Network,
     podman::{HostQuirks, Inspected, Mount, Podman, optional},
     wait::{Turn, Turns},
@@ -183,10 +183,11 @@ impl Containers {
         let mut names = self.registry.known_containers().await;
         names.extend(self.leases.lock().await.get().holders().cloned());
         names.extend(self.list().await?.into_iter().map(|container| container.name));
+        let mut outcome = Ok(());
         for name in &names {
-            self.refresh(name).await?;
+            outcome = outcome.and(self.refresh(name).await);
         }
-        Ok(())
+        outcome
     }
 
     /// Even a change that failed may have done something, so the facts are refreshed either way.
@@ -212,9 +213,23 @@ impl Containers {
         let found = self.find(name).await?.filter(|found| found.name == *name);
         let ports = found.iter().filter(|it| it.is_running()).flat_map(|it| it.record.wildcard_ports.clone());
         self.network.firewall.set_published(name, ports.collect()).await?;
-        let seen = found.and_then(|found| spec::observed(found.inspected));
+        let mut seen = found.and_then(|found| spec::observed(found.inspected));
+        if let Some(Observed { fact, .. }) = &mut seen
+            && fact.restarts > 0
+            && fact.exit_code.is_none()
+        {
+            fact.exit_code = self.last_exit_code(fact).await;
+        }
         let address = seen.as_ref().map(|seen| seen.fact.address);
         Ok((self.registry.observe(name, seen).await?, address))
+    }
+
+    /// Searching Podman's events is slow, so it is done once for each restart.
+    async fn last_exit_code(&self, fact: &ContainerFact) -> Option<i32> {
+        match self.registry.published(fact).and_then(|row| row.exit_code) {
+            Some(known) => Some(known),
+            None => self.podman.last_exit_code(&fact.id).await.ok().flatten(),
+        }
     }
 
     async fn take_turn(&self, id: &ContainerName) -> Result<(Found, [Option<Turn>; 2])> {

@@ -50,12 +50,15 @@ impl Runtime {
         let network = Network::start(&folder, settings, enrolment, registry.mesh().clone(), &podman).await?;
         let site = spec::Site { subnet: enrolment.subnet, host_search };
         let containers = Containers::open(&folder, podman.clone(), registry.clone(), network.clone(), site)?;
-        containers.refresh_all().await?;
+        // Even with a full disk the agent must run, for its DNS; the observer tries this again.
+        if let Err(error) = containers.refresh_all().await {
+            tracing::warn!("cannot publish this host's containers: {error:#}");
+        }
         let images = Images(podman);
         let ingress = Ingress::open(folder.join("ingress"), settings, containers.clone(), images.clone())?;
 
         tasks.spawn(network.clone().keep_up());
-        tasks.spawn(observer::run(service, containers.clone()));
+        tasks.spawn(observer::run(service, containers.clone(), registry.mesh().recoveries()));
         containers.resume().await;
         Ok(Arc::new(Self { images, containers, network, ingress }))
     }

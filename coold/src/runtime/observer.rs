@@ -4,37 +4,27 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use coolmesh_schema::{failure::FailureKind, names::ContainerName};
-use serde::Deserialize;
+use tokio::sync::watch;
 
 use super::containers::Containers;
-use crate::{executor::kind_of, podman::Service, wait::Backoff};
+use crate::{
+    executor::kind_of,
+    podman::{Event, Service},
+    wait::Backoff,
+};
 
 /// Events can be lost, so every container is looked at this often anyway.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Event {
-    action: String,
-    actor: Actor,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Actor {
-    attributes: Attributes,
-}
-
-#[derive(Deserialize)]
-struct Attributes {
-    #[serde(default)]
-    name: String,
-}
-
-pub async fn run(service: Service, containers: Arc<Containers>) {
+/// `recoveries` moves when peers give back rows that this host had lost, which may be of containers long gone.
+pub async fn run(service: Service, containers: Arc<Containers>, mut recoveries: watch::Receiver<u64>) {
     let mut backoff = Backoff::up_to(Duration::from_secs(10));
     loop {
-        match follow(&service, &containers).await {
+        let ended = tokio::select! {
+            ended = follow(&service, &containers) => ended,
+            Ok(()) = recoveries.changed() => Ok(()),
+        };
+        match ended {
             Err(error) if kind_of(&error) != FailureKind::Timeout => {
                 tracing::warn!("cannot follow Podman: {error:#}");
                 backoff.pause().await;
@@ -53,7 +43,8 @@ async fn follow(service: &Service, containers: &Containers) -> Result<()> {
         let Event { action, actor } = events.next().await?.context("its event stream ended")?;
         let changes_state =
             ["start", "restart", "died", "stop", "pause", "unpause", "remove"].contains(&&*action);
-        if let Some(name) = actor.attributes.name.parse::<ContainerName>().ok().filter(|_| changes_state) {
+        let name = actor.attributes.get("name").and_then(|name| name.parse::<ContainerName>().ok());
+        if let Some(name) = name.filter(|_| changes_state) {
             containers.refresh(&name).await?;
         }
     }

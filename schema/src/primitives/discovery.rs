@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FieldError, HealthCheck, Validate, require};
 use crate::{
+    eviction::Eviction,
     facts::{Change, EndpointFact, Member, Position},
     names::{ContainerName, EndpointId, HostId, Namespace, ServiceName},
 };
@@ -214,6 +215,14 @@ impl Validate for MeshWait {
     }
 }
 
+/// Bars a host from the cluster for good. Any one member may be told, and tells the rest.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MeshEvict {
+    #[serde(flatten)]
+    pub eviction: Eviction,
+}
+
+impl Validate for MeshEvict {}
 impl Validate for ServicesEndpoints {}
 impl Validate for DnsLookup {}
 impl Validate for DnsStats {}

@@ -137,6 +137,7 @@ primitives! {
     "mesh.members" MeshMembers -> Vec<crate::facts::Member>;
     "mesh.watch" MeshWatch -> WatchPage;
     "mesh.wait" MeshWait -> Output;
+    "mesh.evict" MeshEvict -> Output;
 }
 
 /// A reply that is only text, possibly empty.
