@@ -36,6 +36,15 @@ impl History {
         }
     }
 
+    /// As it was just before its incarnation wrote `dot`.
+    pub fn before(&self, dot: Dot) -> Self {
+        let mut earlier = self.clone();
+        if let Ok(index) = self.find(dot) {
+            earlier.0[index].seq = earlier.0[index].seq.min(dot.seq.saturating_sub(1));
+        }
+        earlier
+    }
+
     pub fn absorb(&mut self, other: &Self) {
         other.0.iter().for_each(|dot| self.record(*dot));
     }

@@ -12,7 +12,7 @@ use crate::{
     driver::keys::Keys,
     limits::{MAX_BYTES_PER_HOST, MAX_ROW_BYTES, MAX_ROWS_PER_HOST},
     protocol::{
-        Key, Time, ToReplica, Trust,
+        Key, Time, ToOverlay, ToReplica, Trust,
         entry::{Entry, Kind, Row},
         history::{Dot, History},
         replica::{Replica, Store},
@@ -199,6 +199,31 @@ fn storage_follows_live_rows_and_nothing_below_the_floor_returns_after_a_restart
         assert_eq!(reader.column(&format!("SELECT count(*) FROM {table}")), ["20"]);
     }
     assert_eq!(reader.column("SELECT sum(length(entry)) < 32768 FROM log"), ["1"]);
+}
+
+#[test]
+fn a_process_that_reuses_its_positions_is_found_out_by_the_hash_chain() {
+    let cluster = Cluster::new();
+    let [mut original, mut reader] = [0, 1].map(|n| Node::new(&cluster, n));
+    // With the same keys and the same randomness, it is the same process up to here.
+    std::fs::create_dir(cluster.path("restored")).unwrap();
+    let mut restored = Node::open(original.keys.clone(), cluster.path("restored"));
+    for (node, id) in [(&mut original, "lost"), (&mut restored, "new")] {
+        node.put("shared", 1).unwrap();
+        node.put(id, 1).unwrap();
+    }
+    reader.take(&original.log_of(&original));
+
+    reader.take(&restored.log_of(&restored));
+    assert_eq!(reader.endpoints(), ["lost:1", "shared:1"]);
+    while let Some(output) = reader.replica.poll_output() {
+        if let ToOverlay::Route(_, branch) = output {
+            restored.replica.handle(ToReplica::Cargo(Key(0), branch), Time::ZERO);
+        }
+    }
+    reader.take(&restored.log_of(&restored));
+
+    assert_eq!(reader.endpoints(), ["lost:1", "new:1", "shared:1"]);
 }
 
 #[test]

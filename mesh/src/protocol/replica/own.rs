@@ -110,11 +110,14 @@ impl<S: Store> Replica<S> {
     fn recover(&mut self, their_log: &[Entry], theirs: &Chain) -> Result<(), Error> {
         let our_log = self.own_log()?;
         let mut history = self.own_history();
-        let merged = LiveRows::merge(
-            (LiveRows::of(&our_log), &history),
-            (LiveRows::of(their_log), &theirs.history),
-            |id| self.ledger.is_asserted(id),
-        );
+        // Neither branch has seen what the other wrote under dots that both have used.
+        let clash = first_clash(&our_log, their_log);
+        let [we_saw, they_saw] = [&history, &theirs.history]
+            .map(|seen| clash.map_or_else(|| seen.clone(), |dot| seen.before(dot)));
+        let merged =
+            LiveRows::merge((LiveRows::of(&our_log), &we_saw), (LiveRows::of(their_log), &they_saw), |id| {
+                self.ledger.is_asserted(id)
+            });
         history.absorb(&theirs.history);
         self.incarnation = None;
         let dot = self.next_dot(&history, self.seq_of(self.key).max(theirs.head.dot.seq));
@@ -197,4 +200,12 @@ impl<S: Store> Replica<S> {
     fn own_log(&mut self) -> Result<Vec<Entry>, Error> {
         Ok(self.read(&self.me.id.clone(), 0, usize::MAX)?)
     }
+}
+
+/// The first dot that two logs give to different entries, as a process restored with its memory does.
+fn first_clash(ours: &[Entry], theirs: &[Entry]) -> Option<Dot> {
+    let start = ours.first()?.dot().seq.max(theirs.first()?.dot().seq);
+    let [ours, theirs] =
+        [ours, theirs].map(|log| log.iter().map(Entry::head).skip_while(|head| head.dot.seq < start));
+    ours.zip(theirs).find(|(a, b)| a.dot == b.dot && a.digest != b.digest).map(|(head, _)| head.dot)
 }
