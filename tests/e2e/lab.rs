@@ -48,6 +48,9 @@ fn a_node_is_a_machine_of_its_own_with_no_route_out() -> Result<()> {
             assert_eq!(scene.shell(node, "ip route show default; ip -6 route show default")?, "");
         }
         assert_eq!(scene.shell("host1", "sysctl -n net.ipv4.ip_forward")?, "0\n");
+        // Whether crun works on a hybrid machine hangs on this list.
+        let list = "/sys/fs/cgroup/unified/cgroup.controllers";
+        assert_eq!(scene.run("host1", &["cat", list]).ok(), fs::read_to_string(list).ok());
         scene.shell("host1", "touch /etc/mark /var/lib/mark /run/mark")?;
         scene.shell("host2", "test ! -e /etc/mark; test ! -e /var/lib/mark; test ! -e /run/mark")?;
         assert!(!Path::new("/etc/mark").exists());

@@ -13,13 +13,15 @@ const PODMAN_RUN: &str =
     "podman --runtime runc run --publish 8080:80 --pids-limit 0 --ulimit nofile=1024 --ulimit nproc=1024";
 
 #[test]
-fn a_host_with_cgroups_v1_runs_an_app() -> Result<()> {
-    runs_an_app(Layout::V1, "v1")
-}
-
-#[test]
-fn a_host_with_cgroups_v2_runs_an_app() -> Result<()> {
-    runs_an_app(Layout::V2, "v2")
+fn an_app_runs_under_each_version_of_cgroups_that_the_machine_has() -> Result<()> {
+    let mounts = fs::read_to_string("/proc/self/mounts")?;
+    let v1 = mounts.lines().any(|mount| mount.contains(" cgroup ") && !mount.contains("name="));
+    let versions = [(v1, Layout::V1, "v1"), (mounts.contains(" cgroup2 "), Layout::V2, "v2")];
+    assert!(versions.iter().any(|(mounted, ..)| *mounted), "the machine has no cgroups");
+    for (_, layout, version) in versions.into_iter().filter(|(mounted, ..)| *mounted) {
+        runs_an_app(layout, version).context(version)?;
+    }
+    Ok(())
 }
 
 fn runs_an_app(layout: Layout, version: &str) -> Result<()> {

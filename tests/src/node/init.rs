@@ -34,6 +34,7 @@ use crate::{
 /// What a node keeps across a power cut, besides its changes to `/etc`.
 const DISK: [&str; 4] = ["/var/lib", "/var/cache", "/var/log", "/var/tmp"];
 pub const HOME: &str = "/var/lib/home";
+const UNIFIED_CONTROLLERS: &str = "/sys/fs/cgroup/unified/cgroup.controllers";
 const PAUSE: &str = "catatonit";
 
 /// Runs in a process of its own, which leaves the node's init behind.
@@ -113,6 +114,7 @@ fn mount_disk(node: Node) -> Result<()> {
 
 /// A `/sys` that shows this node's links and cgroups.
 fn mount_kernel(cgroups: &Cgroups) -> Result<()> {
+    let machines_controllers = fs::read(UNIFIED_CONTROLLERS).unwrap_or_default();
     umount2("/sys", MntFlags::MNT_DETACH).context("cannot unmount /sys")?;
     fresh("sysfs", "/sys", "")?;
     if cgroups.layout == Layout::V2 {
@@ -129,6 +131,9 @@ fn mount_kernel(cgroups: &Cgroups) -> Result<()> {
     }
     if cgroups.layout == Layout::Hybrid {
         fresh("cgroup2", "/sys/fs/cgroup/unified", "")?;
+        // crun refuses a hybrid machine whose list is not empty. A node must fail where the machine would.
+        fs::write("/run/lab/cgroup.controllers", machines_controllers)?;
+        bind("/run/lab/cgroup.controllers", Path::new(UNIFIED_CONTROLLERS))?;
     }
     Ok(())
 }
@@ -192,7 +197,9 @@ fn fresh(kind: &str, target: &str, options: &str) -> Result<()> {
 }
 
 fn bind(source: &str, target: &Path) -> Result<()> {
-    fs::create_dir_all(target)?;
+    if !target.exists() {
+        fs::create_dir_all(target)?;
+    }
     mount(Some(source), target, None::<&str>, MsFlags::MS_BIND, None::<&str>)
         .with_context(|| format!("cannot mount {}", target.display()))
 }
