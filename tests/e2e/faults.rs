@@ -1,7 +1,7 @@
 //! Hosts that lose power, are cut off, and come back.
 
 use anyhow::{Result, ensure};
-use coolmesh_lab::{Run, Service, Signal};
+use coolmesh_lab::{Service, Signal};
 
 use crate::{
     scene::{HOSTS, Scene, cluster, eventually},
@@ -119,13 +119,12 @@ fn a_removed_server_is_evicted_everywhere_and_stays_out() -> Result<()> {
         stop_control(scene)?;
         scene.boot("host2")?;
         eventually("host2 to forget it", || is_forgotten("host2"))?;
-        let write = r#"{"type": "services.register", "endpoints":
-            [{"id": "e", "service": "s", "namespace": "n", "port": 1, "address": "192.0.2.1"}]}"#;
-        eventually("host3 to learn that it is out", || {
-            let said = scene.on("host3", "coold")?.args(["call", write]).finish()?;
-            ensure!(said.stderr.contains("evicted"), "{said:?}");
+        eventually("both peers to turn host3 away", || {
+            let members = scene.run("host3", &["coold", "members"])?;
+            ensure!(members.matches(" down ").count() == 2, "{members}");
             Ok(())
         })?;
+        assert!(scene.log_tails(usize::MAX).contains("this host has been evicted"));
         HOSTS[..2].iter().try_for_each(|host| is_forgotten(host))
     })
 }

@@ -39,6 +39,8 @@ impl Service {
         if !crun_can_work() && process::find("runc").is_some() {
             command.arg("--runtime=runc");
         }
+        // It warns of every event stream that ends, which would fill its log.
+        command.arg("--log-level=error");
         command.args(["system", "service", "--time=0"]).arg(format!("unix://{}", self.socket.display()));
         self.helper
             .start(&mut command, || self.podman.answers())
