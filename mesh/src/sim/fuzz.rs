@@ -40,3 +40,33 @@ pub fn fuzz(bytes: &[u8]) {
     }
     sim.run_for(Duration::from_millis(300));
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, sample::Index};
+
+    use super::*;
+    use crate::protocol::replica::Store;
+
+    /// A new host's first entry, without its signature, which `fuzz` supplies.
+    fn unsigned_checkpoint() -> Vec<u8> {
+        let mut sim = Simulation::new(0, 4, delays(1, |_, _| Duration::ZERO));
+        let log = sim.open_replica(3).store().read(&sim.hosts[3].id, 0, 0).unwrap();
+        log[0].raw()[..log[0].raw().len() - 64].to_vec()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_damaged_entry_that_is_truly_signed_upsets_no_host(damage in vec(any::<(Index, bool, u8)>(), 0..4)) {
+            let mut bytes = unsigned_checkpoint();
+            let last = bytes.len() - 1;
+            // Its middle is the certificate's padding.
+            for (at, from_end, byte) in damage {
+                bytes[if from_end { last - at.index(80) } else { at.index(24) }] = byte;
+            }
+            fuzz(&bytes);
+        }
+    }
+}

@@ -149,8 +149,12 @@ impl Network {
     pub fn send(&mut self, host: Index, output: Output, now: Time, agenda: &mut Agenda) {
         match output {
             Output::Dial(address) => {
-                let IpAddr::V4(ip) = address.ip() else { unreachable!("every host has an IPv4 address") };
-                let to = (ip.to_bits() - FIRST_ADDRESS.to_bits()) as Index;
+                // Only a fuzzed row names an address at which there is no host.
+                let IpAddr::V4(ip) = address.ip() else { return };
+                let to = ip.to_bits().wrapping_sub(FIRST_ADDRESS.to_bits()) as Index;
+                if to >= self.sites.len() {
+                    return;
+                }
                 let kind = Kind::Dial { to, run: self.sites[host].run, until: now + HANDSHAKE_TIMEOUT };
                 add(agenda, now + 2 * self.delay(host, to), host, kind);
             }

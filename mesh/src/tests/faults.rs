@@ -171,7 +171,10 @@ async fn a_live_clone_is_refused_and_the_original_goes_on() {
     a.reach(&b.put("x", 3).await).await;
     a.holds(&["h1/x:3"]).await;
     a.sees(&b, MemberState::Alive).await;
-    assert_eq!(a.view().read().member(b.id()).unwrap().address, Some(b.address()));
+    until("the original's address stands", || {
+        a.view().read().member(b.id()).unwrap().address == Some(b.address())
+    })
+    .await;
 }
 
 #[tokio::test]

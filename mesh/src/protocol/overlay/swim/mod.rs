@@ -4,6 +4,9 @@
 //! Nobody is held to be down before being asked directly, again and again, for a time that grows with
 //! the round trip and with how late this host's own timers have been running.
 
+mod doubts;
+mod identity;
+
 use std::{
     collections::{BTreeMap, VecDeque},
     num::{NonZeroU8, NonZeroUsize},
@@ -15,8 +18,11 @@ use foca::{
     State, Timer,
 };
 use rand::rngs::SmallRng;
-use serde::{Deserialize, Serialize};
 
+use self::{
+    doubts::{Doubts, Step},
+    identity::Identity,
+};
 use crate::{
     limits::MAX_HOSTS,
     protocol::{
@@ -31,36 +37,11 @@ const ACK_WAIT: Duration = Duration::from_millis(100);
 const SUSPICION: Duration = Duration::from_millis(1400);
 /// How long another host's verdict is held back, so that a mistaken one is refuted unseen.
 const APPEAL: Duration = Duration::from_millis(150);
-const CHALLENGE_PERIOD: Duration = Duration::from_millis(150);
-/// The silence that is excused after a host says that it restarts.
-const RESTART: Duration = Duration::from_secs(4);
 const MAX_LATENESS: Duration = Duration::from_secs(1);
 const LATENESS_HALF_LIFE: Duration = Duration::from_secs(5);
 const MAX_ROUND_TRIP: Duration = Duration::from_secs(2);
 /// With its route and QUIC's own header, a packet stays under 1,200 bytes.
 const PACKET_BYTES: NonZeroUsize = NonZeroUsize::new(960).expect("it is not zero");
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-struct Identity {
-    key: Key,
-    generation: u64,
-}
-
-impl foca::Identity for Identity {
-    type Addr = Key;
-
-    fn renew(&self) -> Option<Self> {
-        Some(Self { generation: self.generation.checked_add(1)?, ..*self })
-    }
-
-    fn addr(&self) -> Key {
-        self.key
-    }
-
-    fn win_addr_conflict(&self, adversary: &Self) -> bool {
-        self.generation > adversary.generation
-    }
-}
 
 #[derive(Debug)]
 pub enum Event {
@@ -92,23 +73,13 @@ struct Known {
     round_trip: Option<Duration>,
 }
 
-struct Doubt {
-    claim: Standing,
-    deadline: Time,
-    next_challenge: Option<Time>,
-    challenges: u32,
-    /// The verdict would be this host's own.
-    accuser: bool,
-}
-
 pub struct Swim {
     foca: Foca<Identity, PostcardCodec, SmallRng, NoCustomBroadcast>,
     runtime: AccumulatingRuntime<Identity>,
     known: BTreeMap<Key, Known>,
     /// Of `known`, without this host.
     digest: u64,
-    doubts: BTreeMap<Key, Doubt>,
-    excused: BTreeMap<Key, Time>,
+    doubts: Doubts,
     probing: Option<(Key, Time)>,
     indirect: Option<(Time, Timer<Identity>)>,
     next_probe: Option<(Time, Timer<Identity>)>,
@@ -132,8 +103,7 @@ impl Swim {
             runtime: AccumulatingRuntime::new(),
             known: BTreeMap::new(),
             digest: 0,
-            doubts: BTreeMap::new(),
-            excused: BTreeMap::new(),
+            doubts: Doubts::default(),
             probing: None,
             indirect: None,
             next_probe: None,
@@ -166,11 +136,11 @@ impl Swim {
     }
 
     pub fn is_doubted(&self, key: Key) -> bool {
-        self.doubts.contains_key(&key)
+        self.doubts.contains(key)
     }
 
     pub fn accused(&self) -> impl Iterator<Item = Key> {
-        self.doubts.iter().filter(|(_, doubt)| doubt.accuser).map(|(key, _)| *key)
+        self.doubts.accused()
     }
 
     /// What to add to any wait for `key`, for its distance and for this host's own overload.
@@ -192,7 +162,7 @@ impl Swim {
                     Source::Verdict { neighbour } => (APPEAL + 2 * self.distance(claim.key), neighbour),
                     Source::List => (SUSPICION + self.allowance(claim.key, now), true),
                 };
-                self.doubt(claim, now + wait, challenge.then_some(now), false);
+                self.doubts.raise(claim, now + wait, challenge.then_some(now));
                 return false;
             }
             _ => self.impose(claim, now),
@@ -212,7 +182,7 @@ impl Swim {
 
     pub fn excuse(&mut self, key: Key, now: Time) {
         if self.known.contains_key(&key) {
-            self.excused.insert(key, now + RESTART);
+            self.doubts.excuse(key, now);
         }
     }
 
@@ -236,7 +206,7 @@ impl Swim {
             }
             Probe::Answer(answer) if !answer.down => {
                 self.hear(answer, Source::List, now);
-                self.acquit(answer.key, answer.generation);
+                self.doubts.acquit(answer.key, answer.generation);
             }
             Probe::Challenge(_) | Probe::Answer(_) => {}
         }
@@ -246,9 +216,7 @@ impl Swim {
     pub fn note_lateness(&mut self, late: Duration, now: Time) {
         if late >= ACK_WAIT / 5 {
             self.lateness = (self.lateness(now).max(late.min(MAX_LATENESS)), now);
-            for doubt in self.doubts.values_mut() {
-                doubt.deadline += late + late.min(MAX_LATENESS);
-            }
+            self.doubts.postpone(late + late.min(MAX_LATENESS));
         }
     }
 
@@ -263,32 +231,26 @@ impl Swim {
             self.drain(now);
         }
 
-        self.excused.retain(|_, until| now < *until);
-        let mut verdicts = Vec::new();
-        for (&key, doubt) in &mut self.doubts {
-            doubt.deadline = doubt.deadline.max(self.excused.get(&key).copied().unwrap_or_default());
-            if doubt.deadline <= now {
-                verdicts.push((Standing { down: true, ..doubt.claim }, doubt.accuser));
-            } else if doubt.next_challenge.is_some_and(|at| at <= now) {
-                let (probe, detour) = (Probe::Challenge(doubt.claim), doubt.challenges % 2 == 1);
-                self.events.push_back(Event::Send { to: key, probe, detour });
-                doubt.challenges += 1;
-                doubt.next_challenge = Some(now + CHALLENGE_PERIOD);
-            }
-        }
-        for (verdict, ours) in verdicts {
-            self.impose(verdict, now);
-            if ours {
-                self.events.push_back(Event::Announce(verdict));
+        for step in self.doubts.steps(now) {
+            match step {
+                Step::Challenge { claim, detour } => {
+                    self.events.push_back(Event::Send {
+                        to: claim.key,
+                        probe: Probe::Challenge(claim),
+                        detour,
+                    });
+                }
+                Step::Verdict { verdict, ours } => {
+                    self.impose(verdict, now);
+                    self.events.extend(ours.then_some(Event::Announce(verdict)));
+                }
             }
         }
     }
 
     pub fn deadline(&self) -> Option<Time> {
         let timers = [&self.indirect, &self.next_probe].into_iter().flatten().map(|timer| timer.0);
-        let doubts =
-            self.doubts.values().map(|doubt| doubt.next_challenge.unwrap_or(Time::MAX).min(doubt.deadline));
-        timers.chain(doubts).min()
+        timers.chain(self.doubts.deadline()).min()
     }
 
     pub fn poll_event(&mut self) -> Option<Event> {
@@ -301,7 +263,7 @@ impl Swim {
             return;
         }
         report(self.foca.handle_data(packet, &mut self.runtime));
-        self.acquit(header.src.key, header.src.generation);
+        self.doubts.acquit(header.src.key, header.src.generation);
         if let Message::Ack(_) = header.message
             && let Some((key, sent)) = self.probing.take_if(|probing| probing.0 == header.src.key)
         {
@@ -335,33 +297,6 @@ impl Swim {
         self.events.push_back(Event::Announce(self.me()));
     }
 
-    fn doubt(&mut self, claim: Standing, deadline: Time, next_challenge: Option<Time>, accuser: bool) {
-        let doubt = self.doubts.entry(claim.key).or_insert(Doubt {
-            claim,
-            deadline,
-            next_challenge,
-            challenges: 0,
-            accuser,
-        });
-        if (claim.generation, claim.down) > (doubt.claim.generation, doubt.claim.down) {
-            doubt.claim = claim;
-        }
-        doubt.deadline = doubt.deadline.min(deadline);
-        doubt.next_challenge = doubt.next_challenge.or(next_challenge);
-        doubt.accuser &= !doubt.claim.down;
-    }
-
-    /// Any sign of life ends a suspicion. Only a new generation ends another host's verdict.
-    fn acquit(&mut self, key: Key, generation: u64) {
-        if self
-            .doubts
-            .get(&key)
-            .is_some_and(|doubt| (generation, false) >= (doubt.claim.generation, doubt.claim.down))
-        {
-            self.doubts.remove(&key);
-        }
-    }
-
     fn record(&mut self, standing: Standing) {
         let Standing { key, generation, down } = standing;
         let old = self.standing(key);
@@ -370,11 +305,7 @@ impl Swim {
         }
         self.digest ^= mix(standing) ^ old.map_or(0, mix);
         self.known.insert(key, Known { generation, down, round_trip: self.round_trip(key) });
-        self.excused.remove(&key);
-        if down {
-            self.doubts.remove(&key);
-        }
-        self.acquit(key, generation);
+        self.doubts.settle(standing);
         self.events.push_back(Event::Changed(key));
     }
 
@@ -431,7 +362,7 @@ impl Swim {
             Timer::ChangeSuspectToDown { member_id: Identity { key, generation }, .. } => {
                 let claim = Standing { key, generation, down: false };
                 if self.standing(key) == Some(claim) {
-                    self.doubt(claim, now + SUSPICION + self.allowance(key, now), Some(now), true);
+                    self.doubts.raise(claim, now + SUSPICION + self.allowance(key, now), Some(now));
                     self.events.push_back(Event::Accused(key));
                 }
             }
