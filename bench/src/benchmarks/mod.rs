@@ -104,7 +104,7 @@ impl Sizes {
         silences: 1,
         settling: Duration::from_secs(1),
         idling: Duration::from_secs(3),
-        hardship: Duration::from_secs(5),
+        hardship: Duration::from_secs(15),
         endpoints: 2000,
         dns_seconds: 1,
         updates: 20,
