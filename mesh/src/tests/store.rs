@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
-use coolmesh_schema::facts::{Change, EndpointFact, Fact, Table};
+use coolmesh_schema::facts::{Change, EndpointFact, Fact, Incarnation, Table};
 use rand::{SeedableRng, rngs::SmallRng};
 
 use super::cluster::{Cluster, endpoint};
@@ -199,6 +199,24 @@ fn storage_follows_live_rows_and_nothing_below_the_floor_returns_after_a_restart
         assert_eq!(reader.column(&format!("SELECT count(*) FROM {table}")), ["20"]);
     }
     assert_eq!(reader.column("SELECT sum(length(entry)) < 32768 FROM log"), ["1"]);
+}
+
+#[test]
+fn a_later_checkpoint_that_has_not_seen_a_replicas_writes_does_not_replace_them() {
+    let cluster = Cluster::new();
+    let [mut owner, mut reader] = [0, 1].map(|n| Node::new(&cluster, n));
+    owner.put("x", 1).unwrap();
+    reader.take(&owner.log_of(&owner));
+    let dot = Dot { incarnation: Incarnation { counter: 9, random: 9 }, seq: 99 };
+    let mut history = History::default();
+    history.record(dot);
+    let kind = Kind::Checkpoint { certificate: Blob(owner.keys.certificate()), history };
+
+    reader.take(&[Entry::sign(&owner.keys.holder.id, dot, kind, [], &*owner.keys)]);
+
+    assert_eq!(reader.endpoints(), ["x:1"]);
+    let mut outputs = std::iter::from_fn(|| reader.replica.poll_output());
+    assert!(outputs.any(|output| matches!(output, ToOverlay::Route(_, Cargo::Branch(_)))));
 }
 
 #[test]
