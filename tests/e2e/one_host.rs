@@ -40,7 +40,7 @@ fn cargo_install_gives_programs_that_deploy_an_app_on_a_bare_host() -> Result<()
     let _turn = take_turn()?;
     // Nodes share the machine's /tmp.
     let outside = tempfile::tempdir_in("/tmp")?;
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = Command::new("cargo");
     if let (Ok(user), Ok(group)) = (env::var("SUDO_UID"), env::var("SUDO_GID")) {
         std::os::unix::fs::chown(&outside, Some(user.parse()?), Some(group.parse()?))?;
         cargo.uid(user.parse()?).gid(group.parse()?);
