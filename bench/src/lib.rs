@@ -64,7 +64,13 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
         eprintln!("{benchmark}: running");
         let start = Instant::now();
         match benchmark.run(&setup) {
-            Ok(checks) => report.add(benchmark, checks),
+            Ok(checks) => {
+                // A full run is long, and one that is cut short prints no table.
+                checks
+                    .iter()
+                    .for_each(|check| eprintln!("  {}: {}", check.work, check.amount(check.measured)));
+                report.add(benchmark, checks);
+            }
             Err(error) => {
                 eprintln!("{benchmark}: {error:#}");
                 report.failures.push(Failure { benchmark, error: format!("{error:#}") });
