@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use coolmesh_mesh::{Credentials, Departure, Mesh};
 use coolmesh_schema::{VERSION, enrolment::Enrolment, facts::HostFact, secret::Secret};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::{Notify, watch},
@@ -33,6 +34,9 @@ pub async fn run(dir: &DataDir, settings: &Settings) -> Result<()> {
     let key = enrol::load_key(dir)?;
     let mesh_address = settings.mesh_address()?;
     let _claim = daemon::claim(dir).await?;
+    // The usual soft limit is 1024, and a probe that cannot open a socket fails.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     // Containers wait on DNS, so it comes up before anything slow.

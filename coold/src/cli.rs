@@ -106,8 +106,10 @@ async fn perform(dir: &DataDir, action: Action) -> Result<()> {
         Action::Join { token, no_start, settings } => {
             let token: JoinToken = argument_or_input(token)?.parse()?;
             let mut settings = settings.over_saved(dir)?;
+            enrol::require_unjoined(dir)?;
             if settings.has_runtime() {
                 runtime::check_host()?;
+                runtime::check_ports(&settings)?;
             }
             print(&format!("Joined as {}.", enrol::join(dir, &token, &mut settings).await?))?;
             if no_start {

@@ -97,7 +97,11 @@ impl Settings {
 
     pub fn mesh_address(&self) -> Result<SocketAddr> {
         let ip = self.advertise.context("no address to advertise: set `advertise` in config.toml")?;
-        Ok(SocketAddr::new(ip, self.mesh_port.map_or(MESH_PORT, NonZeroU16::get)))
+        Ok(SocketAddr::new(ip, self.mesh_port()))
+    }
+
+    pub fn mesh_port(&self) -> u16 {
+        self.mesh_port.map_or(MESH_PORT, NonZeroU16::get)
     }
 
     pub fn wireguard_port(&self) -> u16 {

@@ -95,7 +95,7 @@ pub struct Authority(pub Identity);
 
 impl Authority {
     pub fn generate(name: &str, now: OffsetDateTime) -> Result<Self, PkiError> {
-        let key = KeyPair::generate()?;
+        let key = p256()?;
         let mut params = params(name, now, AUTHORITY_LIFETIME);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
@@ -131,7 +131,7 @@ impl Authority {
         now: OffsetDateTime,
         life: Duration,
     ) -> Result<Identity, PkiError> {
-        let key = KeyPair::generate()?;
+        let key = p256()?;
         let mut params = params("coolmesh server", now, life);
         params.subject_alt_names = vec![SanType::DnsName(name.try_into()?)];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -144,6 +144,11 @@ impl Authority {
     fn issuer(&self) -> Result<Issuer<'static, KeyPair>, PkiError> {
         Ok(Issuer::from_ca_cert_pem(self.certificate(), KeyPair::from_pem(self.0.key.expose())?)?)
     }
+}
+
+/// rcgen's default is P-384, which is far slower to verify.
+fn p256() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 fn params(name: &str, now: OffsetDateTime, life: Duration) -> CertificateParams {
@@ -267,7 +272,7 @@ mod tests {
 
     #[test]
     fn only_ed25519_keys_are_certified() {
-        let p256 = KeyPair::generate().unwrap().serialize_pem().into();
+        let p256 = p256().unwrap().serialize_pem().into();
         assert!(matches!(Csr::parse(&signing_request(&p256).unwrap()), Err(PkiError::KeyAlgorithm)));
     }
 }

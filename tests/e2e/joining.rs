@@ -70,3 +70,14 @@ fn a_token_with_the_wrong_pin_or_cut_short_is_refused_and_not_spent() -> Result<
         join(scene, "right", &token)?.checked().map(drop)
     })
 }
+
+#[test]
+fn a_host_whose_ingress_port_is_taken_is_refused_and_the_token_not_spent() -> Result<()> {
+    one_host(|scene| {
+        let token = new_token(scene, &[])?;
+        let _web_server = scene.in_network(CONTROL, || Ok(std::net::TcpListener::bind("0.0.0.0:80")?))?;
+        let refused = scene.on(CONTROL, "coold")?.args(["join", &token]).finish()?;
+        assert!(!refused.status.success() && refused.stderr.contains("--ingress-port"), "{refused:?}");
+        join(scene, "right", &token)?.checked().map(drop)
+    })
+}

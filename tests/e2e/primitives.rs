@@ -107,6 +107,37 @@ fn images_and_containers_go_through_their_lives_and_each_step_may_be_repeated() 
 }
 
 #[test]
+fn an_image_built_on_the_host_has_a_digest_that_holds_elsewhere_and_leaves_no_volume() -> Result<()> {
+    one_host(|scene, host| {
+        let pushed = WEB_IMAGE.replace("web:1", "built:1");
+        let digest =
+            |reference: &str| host.call::<ImagesPull>(json!({"reference": reference})).map(|it| it.digest);
+        let build = "echo new >/var/tmp/file; tar -c /var/tmp/file | podman import -c 'VOLUME /data' -";
+        scene.shell(HOST, &format!("{build} localhost/built; podman push localhost/built {pushed}"))?;
+        let (local, remote) = (digest("localhost/built")?, digest(&pushed)?);
+
+        // What another host would have, by either way.
+        let id = local.trim_start_matches("sha256:");
+        scene.shell(
+            HOST,
+            &format!("podman save -o /var/tmp/saved localhost/built; podman rmi --force {id}"),
+        )?;
+        assert_eq!(digest(&pushed.replace("built:1", &format!("built@{remote}")))?, remote);
+        scene.shell(HOST, &format!("podman rmi --force {id}; podman load -i /var/tmp/saved"))?;
+        assert_eq!(digest("localhost/built")?, local);
+
+        let image = format!("localhost/built@{local}");
+        host.call::<ContainersCreate>(json!({"name": "a", "image": image, "command": ["busybox"]}))?;
+        let volumes =
+            || scene.run(HOST, &["podman", "volume", "ls", "--quiet"]).map(|list| list.lines().count());
+        assert_eq!(volumes()?, 1);
+        host.call::<ContainersDelete>(json!({"id": "a"}))?;
+        assert_eq!(volumes()?, 0);
+        Ok(())
+    })
+}
+
+#[test]
 fn an_endpoint_follows_its_container_whoever_changes_it() -> Result<()> {
     one_host(|scene, host| {
         let address = serve(host, "a")?;

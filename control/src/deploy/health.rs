@@ -40,7 +40,7 @@ impl Step<'_> {
         .await;
         self.require_health().await?;
         if check.is_none() {
-            let faltered = self.view.reaches(|view| self.laggard(view).is_some());
+            let faltered = self.view.reaches(|view| self.laggard(view).is_some_and(|it| it.has_exited));
             let _ = timeout(self.context.timing.settle, faltered).await;
             self.require_health().await?;
         }

@@ -25,8 +25,9 @@ fn proxy(name: &str) -> Value {
     json!({
         "handler": "reverse_proxy",
         "dynamic_upstreams": {"source": "srv", "name": name, "refresh": "200ms"},
-        // Long enough for the mesh to take a dead host out of DNS.
-        "load_balancing": {"try_duration": "10s", "try_interval": "50ms"},
+        // Long enough for the mesh to take a dead host out of DNS. Caddy also repeats a GET whose
+        // connection broke, so the count is bounded for one that crashes the app.
+        "load_balancing": {"try_duration": "10s", "try_interval": "100ms", "retries": 12},
         // A request on a kept connection to a dead host would hang; a failed dial is tried elsewhere.
         "transport": {"protocol": "http", "dial_timeout": "1s", "keep_alive": {"enabled": false}},
     })

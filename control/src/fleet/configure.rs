@@ -24,7 +24,8 @@ use crate::{
 
 /// The first apply may pull Caddy's image, or make it.
 const INGRESS_TIMEOUT: Duration = Duration::from_secs(600);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// A failed apply may be a failed pull, and registries count those.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub struct Configurer {
     pub context: Context,

@@ -174,6 +174,22 @@ impl Registry {
             .collect()
     }
 
+    /// Says that none of the containers that an earlier run published is running.
+    pub async fn withdraw_containers(&self) {
+        let changes = {
+            let (view, own) = (self.mesh.view().read(), self.mesh.id());
+            let stopped =
+                |row: &ContainerFact| ContainerFact { state: ContainerState::Unknown, ..row.clone() };
+            let unhealthy = |row: &EndpointFact| EndpointFact { healthy: false, ..row.clone() };
+            let endpoints = view.endpoints_of(own).filter(|row| row.container.is_some()).map(unhealthy);
+            let containers = view.containers_of(own).map(stopped).map(Fact::Container);
+            containers.chain(endpoints.map(Fact::Endpoint)).map(Change::Put).collect()
+        };
+        if let Err(error) = self.mesh.write(changes).await {
+            tracing::warn!(%error, "cannot withdraw this host's containers");
+        }
+    }
+
     /// Records what the runtime sees of a container. When it is gone, so are its endpoints.
     pub async fn observe(&self, name: &ContainerName, seen: Option<Observed>) -> Result<Position> {
         let mut state = self.state.lock().await;

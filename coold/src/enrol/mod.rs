@@ -62,12 +62,16 @@ pub fn load_key(dir: &DataDir) -> Result<Secret> {
     Ok(data_dir::read(&path)?.with_context(|| format!("{} is missing", path.display()))?.into())
 }
 
-/// Spends the token, and saves what the agent needs in order to run.
-pub async fn join(dir: &DataDir, token: &JoinToken, settings: &mut Settings) -> Result<Enrolment> {
+pub fn require_unjoined(dir: &DataDir) -> Result<()> {
     if dir.path(Entry::Enrolment).exists() {
         let member = Membership::load(dir)?.enrolment;
         bail!("this host has already joined, as {member}; `coold leave` undoes that");
     }
+    Ok(())
+}
+
+/// Spends the token, and saves what the agent needs in order to run.
+pub async fn join(dir: &DataDir, token: &JoinToken, settings: &mut Settings) -> Result<Enrolment> {
     let listener = resolve(&token.address).await?;
     settings.advertise.get_or_insert_with(|| own_address(listener[0]));
 

@@ -135,6 +135,10 @@ pub fn mac_of(address: Ipv4Addr) -> [u8; 6] {
     [2, 0, a, b, c, d]
 }
 
+pub fn has_bridge() -> bool {
+    nix::net::if_::if_nametoindex(BRIDGE).is_ok()
+}
+
 /// Lets the bridge go with its last container.
 pub async fn release_bridge() -> Result<()> {
     Links::open()?.delete(KEEPER[0]).await

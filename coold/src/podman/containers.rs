@@ -107,11 +107,11 @@ pub struct Actor {
 }
 
 impl Podman {
-    /// How a container's last run ended. Once it has restarted, only its events remember.
+    /// How a container's last run ended, if within a minute. Once it has restarted, only its events remember.
     pub async fn last_exit_code(&self, id: &str) -> Result<Option<i32>> {
         let filters = json!({"container": [id], "event": ["died"]}).to_string();
-        let request =
-            self.request(Method::GET, "/events").query(&[("stream", "false"), ("filters", &filters)]);
+        let query = [("stream", "false"), ("since", "1m"), ("filters", &filters)];
+        let request = self.request(Method::GET, "/events").query(&query).timeout(Duration::from_secs(5));
         let (mut events, mut code) = (JsonLines::new(send(request).await?), None);
         while let Some(Event { actor, .. }) = events.next().await? {
             code = actor.attributes.get("containerExitCode").and_then(|text| text.parse().ok());
@@ -157,7 +157,7 @@ impl Podman {
     /// Takes the container's anonymous volumes too: nothing could name them afterwards.
     pub async fn remove_container(&self, name: &ContainerName, force: bool) -> Result<()> {
         let path =
-            format!("/containers/{name}?force={force}&v=true{}", if force { "&timeout=0" } else { "" });
+            format!("/containers/{name}?force={force}&volumes=true{}", if force { "&timeout=0" } else { "" });
         send(self.request(Method::DELETE, &path)).await.map(drop)
     }
 
@@ -185,9 +185,13 @@ impl Podman {
         Ok(tail.into_text())
     }
 
-    /// Containers' events from now on. The stream fails with a timeout after `span`.
-    pub async fn container_events(&self, span: Duration) -> Result<JsonLines> {
+    /// Containers' events from now on. The stream fails with a timeout after a day: Podman 4.3 leaks a
+    /// little for each one that ends.
+    pub async fn container_events(&self) -> Result<JsonLines> {
         let query = [("stream", "true".into()), ("filters", json!({"type": ["container"]}).to_string())];
-        Ok(JsonLines::new(send(self.request(Method::GET, "/events").query(&query).timeout(span)).await?))
+        Ok(JsonLines::new(
+            send(self.request(Method::GET, "/events").query(&query).timeout(Duration::from_hours(24)))
+                .await?,
+        ))
     }
 }

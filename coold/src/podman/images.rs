@@ -10,7 +10,10 @@ use super::{JsonLines, Podman, optional, send};
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Image {
+    pub id: String,
     pub digest: String,
+    /// Every name with every manifest that this host has met for the image, from whichever source.
+    pub repo_digests: Option<Vec<String>>,
     #[serde(default)]
     pub config: ImageConfig,
 }
@@ -32,9 +35,17 @@ pub struct ListedImage {
     pub created: i64,
 }
 
+/// What Podman calls an image. The digest of a `localhost/` one is its id, which unlike a manifest's
+/// digest survives `podman save` and `podman load`, and the loss of its tag.
+pub fn image_name(image: &ImageRef) -> String {
+    let id = image.digest().filter(|_| image.is_local()).and_then(|digest| digest.strip_prefix("sha256:"));
+    id.map_or_else(|| image.to_string(), str::to_owned)
+}
+
 impl Podman {
     pub async fn inspect_image(&self, image: &ImageRef) -> Result<Option<Image>> {
-        match optional(send(self.request(Method::GET, &format!("/images/{image}/json"))).await)? {
+        let path = format!("/images/{}/json", image_name(image));
+        match optional(send(self.request(Method::GET, &path)).await)? {
             Some(response) => Ok(Some(response.json().await?)),
             None => Ok(None),
         }
@@ -69,6 +80,8 @@ impl Podman {
     }
 
     pub async fn remove_image(&self, image: &ImageRef, force: bool) -> Result<()> {
-        send(self.request(Method::DELETE, &format!("/images/{image}?force={force}"))).await.map(drop)
+        send(self.request(Method::DELETE, &format!("/images/{}?force={force}", image_name(image))))
+            .await
+            .map(drop)
     }
 }

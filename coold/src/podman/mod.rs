@@ -11,6 +11,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Result;
 pub use containers::{ContainerSpec, Event, Inspected, Listed, Mount, NetworkAttachment, PortSpec};
 use coolmesh_schema::failure::{Failure, FailureKind};
+pub use images::{Image, image_name};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Deserialize;
 pub use service::{HostQuirks, Service};

@@ -1,6 +1,6 @@
 //! The image primitives.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use coolmesh_schema::{
@@ -10,7 +10,7 @@ use coolmesh_schema::{
 };
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
-use crate::podman::Podman;
+use crate::podman::{Image, Podman};
 
 const PULL_LIMIT: Duration = Duration::from_secs(3600);
 
@@ -26,7 +26,28 @@ impl Images {
             self.0.pull_image(image, PULL_LIMIT).await?;
         }
         let found = self.0.inspect_image(image).await?.ok_or_else(|| absent(image))?;
-        Ok(Pulled { digest: image.digest().map_or(found.digest, str::to_owned), output: String::new() })
+        let digest = match image.digest() {
+            Some(digest) => digest.to_owned(),
+            None if image.is_local() => format!("sha256:{}", found.id),
+            None => self.digest_in_registry(image, found).await?,
+        };
+        Ok(Pulled { digest, output: String::new() })
+    }
+
+    /// An image that was built here, or first came from elsewhere, also has digests that the registry
+    /// does not know, and Podman does not say which is which.
+    async fn digest_in_registry(&self, image: &ImageRef, found: Image) -> Result<String> {
+        let named = found.repo_digests.iter().flatten().filter_map(|name| Some(name.split_once('@')?.1));
+        let others: BTreeSet<_> = named.filter(|digest| *digest != found.digest).collect();
+        let mut digest = &*found.digest;
+        // The pull that has just succeeded left one of them, so the last needs no asking.
+        for next in others {
+            if self.0.pull_image(&image.at_digest(digest)?, PULL_LIMIT).await.is_ok() {
+                break;
+            }
+            digest = next;
+        }
+        Ok(digest.to_owned())
     }
 
     pub async fn list(&self) -> Result<Vec<ImageSummary>> {

@@ -7,9 +7,12 @@ mod leases;
 mod observer;
 mod spec;
 
-use std::sync::Arc;
+use std::{
+    net::{Ipv4Addr, TcpListener, UdpSocket},
+    sync::Arc,
+};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use coolmesh_schema::{enrolment::Enrolment, primitives::SearchDomain};
 use tokio::task::JoinSet;
 
@@ -41,6 +44,10 @@ impl Runtime {
         tasks: &mut JoinSet<()>,
     ) -> Result<Arc<Self>> {
         check_host()?;
+        if !network::has_bridge() {
+            // The host has rebooted, and peers must not wait for Podman to learn that nothing serves here.
+            registry.withdraw_containers().await;
+        }
         let folder = dir.path(Entry::Runtime);
         data_dir::make_dir(&folder)?;
         let service = Service::new(settings.podman_socket(), &folder)?;
@@ -78,6 +85,19 @@ pub fn check_host() -> Result<()> {
         "coold needs these packages to run containers: {}; {instead}",
         missing.join(" ")
     );
+    Ok(())
+}
+
+/// Fails if a port that the host will need is taken, which would otherwise show only in a deployment.
+pub fn check_ports(settings: &Settings) -> Result<()> {
+    let any = Ipv4Addr::UNSPECIFIED;
+    let taken =
+        |what: &str, port: u16, flag: &str| format!("cannot use {what} port {port}; {flag} sets another");
+    let (ingress, mesh, tunnel) =
+        (settings.ingress_port().get(), settings.mesh_port(), settings.wireguard_port());
+    TcpListener::bind((any, ingress)).with_context(|| taken("TCP", ingress, "--ingress-port"))?;
+    UdpSocket::bind((any, mesh)).with_context(|| taken("UDP", mesh, "--mesh-port"))?;
+    UdpSocket::bind((any, tunnel)).with_context(|| taken("UDP", tunnel, "--wireguard-port"))?;
     Ok(())
 }
 

@@ -1,51 +1,63 @@
 //! Notices what happens to containers without coold's asking: exits, restarts, removal by hand.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use coolmesh_schema::{failure::FailureKind, names::ContainerName};
-use tokio::sync::watch;
+use coolmesh_schema::names::ContainerName;
+use tokio::{sync::watch, time::MissedTickBehavior};
 
 use super::containers::Containers;
 use crate::{
-    executor::kind_of,
     podman::{Event, Service},
     wait::Backoff,
 };
 
 /// Events can be lost, so every container is looked at this often anyway.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+const RETRY_PAUSE: Duration = Duration::from_secs(3);
 
 /// `recoveries` moves when peers give back rows that this host had lost, which may be of containers long gone.
 pub async fn run(service: Service, containers: Arc<Containers>, mut recoveries: watch::Receiver<u64>) {
     let mut backoff = Backoff::up_to(Duration::from_secs(10));
     loop {
-        let ended = tokio::select! {
-            ended = follow(&service, &containers) => ended,
-            Ok(()) = recoveries.changed() => Ok(()),
+        let Err(error) = follow(&service, &containers, &mut recoveries, &mut backoff).await;
+        tracing::warn!("cannot follow Podman: {error:#}");
+        backoff.pause().await;
+    }
+}
+
+async fn follow(
+    service: &Service,
+    containers: &Containers,
+    recoveries: &mut watch::Receiver<u64>,
+    backoff: &mut Backoff,
+) -> Result<Infallible> {
+    service.ensure().await?;
+    let mut events = service.podman.container_events().await?;
+    let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
+    sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        let outcome = tokio::select! {
+            event = events.next() => match changed_by(event?.context("its event stream ended")?) {
+                Some(name) => containers.refresh(&name).await,
+                None => continue,
+            },
+            _ = sweeps.tick() => containers.refresh_all().await,
+            Ok(()) = recoveries.changed() => containers.refresh_all().await,
         };
-        match ended {
-            Err(error) if kind_of(&error) != FailureKind::Timeout => {
-                tracing::warn!("cannot follow Podman: {error:#}");
-                backoff.pause().await;
+        match outcome {
+            Ok(()) => backoff.reset(),
+            Err(error) => {
+                tracing::warn!("cannot publish this host's containers: {error:#}");
+                sweeps.reset_after(RETRY_PAUSE);
             }
-            _ => backoff.reset(),
         }
     }
 }
 
-/// One sweep, and then events until the next is due.
-async fn follow(service: &Service, containers: &Containers) -> Result<()> {
-    service.ensure().await?;
-    let mut events = service.podman.container_events(SWEEP_INTERVAL).await?;
-    containers.refresh_all().await?;
-    loop {
-        let Event { action, actor } = events.next().await?.context("its event stream ended")?;
-        let changes_state =
-            ["start", "restart", "died", "stop", "pause", "unpause", "remove"].contains(&&*action);
-        let name = actor.attributes.get("name").and_then(|name| name.parse::<ContainerName>().ok());
-        if let Some(name) = name.filter(|_| changes_state) {
-            containers.refresh(&name).await?;
-        }
-    }
+/// The container whose state the event may have changed.
+fn changed_by(Event { action, actor }: Event) -> Option<ContainerName> {
+    let changes_state =
+        ["start", "restart", "died", "stop", "pause", "unpause", "remove"].contains(&&*action);
+    actor.attributes.get("name").filter(|_| changes_state)?.parse().ok()
 }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     discovery::Observed,
     network::{PODMAN_NETWORK, mac_of},
-    podman::{ContainerSpec, Inspected, Listed, Mount, NetworkAttachment, PortSpec},
+    podman::{ContainerSpec, Inspected, Listed, Mount, NetworkAttachment, PortSpec, image_name},
 };
 
 /// Marks a container as coold's, and holds its [`Record`].
@@ -104,7 +104,7 @@ impl Site {
         let attachment = NetworkAttachment { static_ips: [address], static_mac: mac_text(address) };
         Ok(ContainerSpec {
             name: request.name.clone(),
-            image: request.image.to_string(),
+            image: image_name(&request.image),
             command: request.command.clone(),
             env: request.env.iter().map(|var| (var.key().into(), var.value().to_owned().into())).collect(),
             labels,

@@ -4,6 +4,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use coolmesh_control::ServeOptions;
 use coolmesh_schema::envelope::DEFAULT_SOCKET_PATH;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::{
@@ -76,6 +77,9 @@ pub async fn init(args: InitArgs, context: &Context) -> anyhow::Result<()> {
 
 pub async fn serve(args: ServeArgs, context: &Context) -> anyhow::Result<()> {
     start_logging(args.log_level);
+    // Each client and each call to Flux holds a descriptor, and the usual soft limit is 1024.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let listening_on = Some(args.enrolment_listen.ip()).filter(|address| !address.is_unspecified());
     let advertise = (args.advertise.or_else(|| Some(listening_on?.to_string())))

@@ -117,7 +117,8 @@ impl Ingress {
         request.command =
             ["caddy", "run", "--config", &format!("/etc/caddy/{CONFIG_FILE}")].map(String::from).into();
         request.env = vec![EnvVar::new("XDG_DATA_HOME", "/data")?, EnvVar::new("XDG_CONFIG_HOME", "/data")?];
-        request.restart_policy = RestartPolicy::Always;
+        // At boot, podman-restart.service would start an `always` container before there is a firewall.
+        request.restart_policy = RestartPolicy::UnlessStopped;
         request.labels.insert("io.coolmesh.ingress.image".into(), self.image.to_string());
         request.ports.push(PortMapping {
             host_ip: "".parse()?,
