@@ -81,10 +81,9 @@ fn unpack(tarball: &Path, out: &Path) -> Result<PathBuf> {
     if source.exists() {
         at(&source, fs::remove_dir_all(&source))?;
     }
-    run(
-        Command::new("tar").args(["--no-same-owner", "-xzf"]).arg(tarball).arg("-C").arg(out),
-        "install tar and gzip",
-    )?;
+    // Its toolchain files would have rustup look for a nightly compiler.
+    let flags = ["--no-same-owner", "--exclude=rust-toolchain.toml", "-xzf"];
+    run(Command::new("tar").args(flags).arg(tarball).arg("-C").arg(out), "install tar and gzip")?;
     Ok(source)
 }
 
@@ -99,7 +98,6 @@ fn port_to_stable(rs: &Path) -> Result<()> {
     remove(&capi.join("build.rs"))?;
 
     // Each of these nightly features is by now stable or unused.
-    remove(&rs.join("bundle_static/rust-toolchain.toml"))?;
     let gates: [(&str, &[&str]); 5] = [
         ("bundle", &["core_intrinsics", "lang_items"]),
         ("core", &["vec_into_raw_parts"]),
