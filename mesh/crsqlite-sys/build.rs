@@ -31,6 +31,7 @@ fn build() -> Result<()> {
     let out = PathBuf::from(variable("OUT_DIR")?);
     let source = unpack(&tarball(&out)?, &out)?;
     port_to_stable(&source.join("rs"))?;
+    quicken_merges(&source.join("rs/core/src"))?;
     let rust = compile_rust(&source, &out)?;
     let c = cc::Build::new()
         .std("c99")
@@ -125,6 +126,24 @@ fn port_to_stable(rs: &Path) -> Result<()> {
 
     // In a workspace of its own it keeps its lock file: a newer `bytes` corrupts integer keys.
     replace(&rs.join("bundle_static/Cargo.toml"), "[features]", "[workspace]\n\n[features]")
+}
+
+/// Takes out work that each merged row paid for and that changes no result.
+fn quicken_merges(core: &Path) -> Result<()> {
+    // For RETURNING, SQLite builds a temporary table each time. The caller has this key already.
+    replace(&core.join("tableinfo.rs"), ") RETURNING key\"", ")\"")?;
+    let returned = "Ok(ResultCode::ROW) => {\n            let rowid = set_stmt.column_int64(0);";
+    replace(
+        &core.join("changes_vtab_write.rs"),
+        returned,
+        "Ok(ResultCode::DONE) => {\n            let rowid = key;",
+    )?;
+
+    // No other connection can commit while this one writes, so one look in each transaction is enough.
+    let look = "fill_db_version_if_needed(db, ext_data)?;\n\n    let mut ret";
+    let once =
+        format!("if unsafe {{ (*ext_data).pendingDbVersion }} == -1 {{ {}", look.replacen(';', "; }", 1));
+    replace(&core.join("db_version.rs"), look, &once)
 }
 
 fn compile_rust(source: &Path, out: &Path) -> Result<PathBuf> {

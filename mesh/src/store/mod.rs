@@ -53,7 +53,12 @@ impl SqliteStore {
             let transaction = db.unchecked_transaction()?;
             db.execute_batch(include_str!("schema.sql"))?;
             for table in Table::ALL {
-                db.query_row("SELECT crsql_as_crr(?)", [tables::sql(table).name], |_| Ok(()))?;
+                let name = tables::sql(table).name;
+                db.query_row("SELECT crsql_as_crr(?)", [name], |_| Ok(()))?;
+                // These two capture writes made by SQL. Every row is merged instead, and would only pay for them.
+                db.execute_batch(&format!(
+                    "DROP TRIGGER {name}__crsql_itrig; DROP TRIGGER {name}__crsql_utrig"
+                ))?;
             }
             db.pragma_update(None, "user_version", FORMAT)?;
             transaction.commit()?;

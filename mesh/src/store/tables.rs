@@ -28,6 +28,7 @@ pub struct Sql {
     all: &'static str,
     of_owner: &'static str,
     exists: &'static str,
+    add_key: &'static str,
     drop_clock: &'static str,
     drop_key: &'static str,
 }
@@ -41,6 +42,7 @@ pub fn sql(table: Table) -> Sql {
                 // '0' is the character after '/'.
                 of_owner: concat!("SELECT id, body FROM ", $name, " WHERE id > ?1 || '/' AND id < ?1 || '0'"),
                 exists: concat!("SELECT 1 FROM ", $name, " WHERE id = ?"),
+                add_key: concat!("INSERT OR IGNORE INTO ", $name, "__crsql_pks (id) VALUES (?)"),
                 drop_clock: concat!(
                     "DELETE FROM ",
                     $name,
@@ -120,6 +122,9 @@ impl<'db> Merge<'db> {
             match row.body.map(|body| (body, rows::believe(table, row.key, body, subnet))) {
                 Some((_, Ok(_))) if unchanged.contains(&(row.table, row.key)) => {}
                 Some((body, Ok(fact))) => {
+                    // cr-sqlite would add the key itself, by a statement that costs a third of the merge.
+                    let id = format!("{}/{}", stamp.owner, row.key);
+                    self.db.prepare_cached(sql(table).add_key)?.execute([id])?;
                     self.send(&stamp, table, row.key, Some(body))?;
                     self.changes.push(OwnedChange { owner: stamp.owner.clone(), change: Change::Put(fact) });
                 }
