@@ -1,9 +1,10 @@
 //! Containers finding and reaching each other across hosts.
 
 use anyhow::Result;
+use coolmesh_lab::{Options, Run};
 
 use crate::{
-    scene::{cluster, eventually},
+    scene::{cluster, eventually, in_lab},
     user::addresses,
 };
 
@@ -23,6 +24,41 @@ fn a_service_name_gives_every_replica_and_each_answers() -> Result<()> {
             }
             assert!(scene.resolve(asker, "nothing.default.coolify.internal")?.is_empty());
         }
+        Ok(())
+    })
+}
+
+/// Prints the first address that the C library finds for a name, of any family.
+const RESOLVER: &str = r"
+#include <netdb.h>
+#include <stdio.h>
+int main(int count, char **words) {
+    struct addrinfo *found;
+    char text[64];
+    if (count != 2 || getaddrinfo(words[1], NULL, NULL, &found)) return 1;
+    if (getnameinfo(found->ai_addr, found->ai_addrlen, text, sizeof text, NULL, 0, NI_NUMERICHOST)) return 1;
+    return puts(text) < 0;
+}";
+
+#[test]
+fn short_names_resolve_with_glibc_and_with_musl() -> Result<()> {
+    in_lab(&Options { hosts: 1, ..Options::default() }, |scene| {
+        let replica = &scene.deploy("hello")?[0];
+        let mut compiler = scene.on("host1", "musl-gcc")?;
+        compiler
+            .args(["-static", "-Wall", "-Wextra", "-Werror", "-o", "/var/tmp/resolve", "-xc", "-"])
+            .feed(RESOLVER)?;
+        scene.run("host1", &["podman", "cp", "/var/tmp/resolve", &format!("{}:/resolve", replica.id)])?;
+
+        for name in ["web", "web.default", "WEB.default.coolify.internal", &replica.name] {
+            // Debian's busybox is linked with glibc.
+            assert_eq!(scene.fetch(replica, name)?.hostname, replica.hostname);
+            assert_eq!(
+                scene.exec(replica, &["/resolve", name])?.checked()?.trim(),
+                replica.address()?.to_string()
+            );
+        }
+        assert_eq!(scene.exec(replica, &["/resolve", "nothing"])?.status.code(), Some(1));
         Ok(())
     })
 }

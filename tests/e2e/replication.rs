@@ -1,6 +1,6 @@
 //! Real agents, whose replicas and DNS must come to agree whatever happens to their disks.
 
-use std::{collections::BTreeSet, fs, net::TcpListener, path::PathBuf, process::Command};
+use std::{collections::BTreeSet, fs, net::TcpListener, path::PathBuf, process::Command, time::SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use coolmesh_lab::{Kind, Options, Run};
@@ -132,6 +132,49 @@ fn a_restored_wiped_or_corrupt_replica_loses_no_write_and_revives_no_row() -> Re
         })?;
         register(&a, 6)?;
         agree(scene, &all, &[3, 4, 5, 6], &[3, 4, 5, 6])
+    })
+}
+
+#[test]
+fn clocks_that_are_an_hour_off_either_way_order_nothing() -> Result<()> {
+    mesh(|scene, [a, b, c]| {
+        let all = [&a, &b, &c];
+        let restart = |host: &Agent, offset: &str| {
+            coold(scene, host)?.arg("stop").run()?;
+            let mut start = scene.on(&host.name, "env")?;
+            start
+                .args(["LD_PRELOAD=/usr/$LIB/faketime/libfaketimeMT.so.1", "FAKETIME_DONT_FAKE_MONOTONIC=1"]);
+            let said =
+                start.arg(format!("FAKETIME={offset}")).args(["sh", "-ec", "coold start; date +%s"]).run()?;
+            let now = SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64();
+            anyhow::Ok(((said.trim().parse::<f64>()? - now) / 3600.0).round())
+        };
+        assert_eq!([restart(&a, "+1h")?, restart(&b, "-1h")?], [1.0, -1.0]);
+        register(&a, 1)?;
+        register(&b, 2)?;
+        agree(scene, &all, &[1, 2], &[1, 2])?;
+
+        // Its clock now goes back two hours, and what it says next must still win.
+        assert_eq!(restart(&a, "-1h")?, -1.0);
+        register(&a, 3)?;
+        a.call::<ServicesUnregister>(json!({"ids": ["1"]}))?;
+        agree(scene, &all, &[2, 3], &[2, 3])
+    })
+}
+
+#[test]
+fn a_cluster_too_large_to_link_all_to_all_agrees_and_notices_a_death() -> Result<()> {
+    let regions = vec!["eu".parse()?, "us".parse()?];
+    in_lab(&Options { kind: Kind::MeshOnly, hosts: 30, regions, ..Options::default() }, |scene| {
+        let hosts =
+            scene.manifest.hosts.iter().map(|host| scene.agent(&host.name)).collect::<Result<Vec<_>>>()?;
+        let hosts: Vec<_> = hosts.iter().collect();
+        for n in [1, 2, 29] {
+            register(hosts[usize::from(n)], n)?;
+        }
+        agree(scene, &hosts, &[1, 2, 29], &[1, 2, 29])?;
+        scene.off(&hosts[29].name)?;
+        agree(scene, &hosts[..29], &[1, 2, 29], &[1, 2])
     })
 }
 

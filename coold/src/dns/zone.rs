@@ -92,11 +92,15 @@ impl Zone {
             Some(self.forward_name(view, ask, relative, scratch))
         } else if let Some(relative) = under(ask.name, REVERSE) {
             self.reverse_name(view, ask, relative)
-        } else if ask.name.contains('.') {
-            None
         } else {
             let namespace = container_at(view, ask.source)?.1.namespace.as_ref()?.as_str();
-            let lookups = [(Group { name: ask.name, namespace }, Place::Anywhere)];
+            // musl tries no search domain on a name with a dot. Only the asker's own namespace may stand
+            // there, or whoever named one `com` could capture other teams' outside names.
+            let name = match ask.name.split_once('.') {
+                None => ask.name,
+                Some((name, scope)) => (scope == namespace).then_some(name)?,
+            };
+            let lookups = [(Group { name, namespace }, Place::Anywhere)];
             self.first_match(view, ask, lookups.into_iter(), 0, scratch)
         }
     }

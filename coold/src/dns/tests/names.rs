@@ -182,7 +182,8 @@ fn a_bare_name_is_looked_up_in_the_askers_namespace_only() {
     assert_eq!(ask(10, "db.", A).unwrap(), "10.210.1.10");
     assert_eq!(ask(21, "DB.", A).unwrap(), "10.210.1.20");
     assert_eq!(ask(21, "db.", AAAA).unwrap(), "NoError | db.");
-    assert_eq!([ask(10, "app.", A), ask(99, "db.", A), ask(10, "db.prod.", A)], [None, None, None]);
+    assert_eq!([ask(10, "app.", A), ask(99, "db.", A), ask(21, "db.prod.", A)], [None, None, None]);
+    assert_eq!(ask(10, "db.prod.", A).unwrap(), "10.210.1.10");
 }
 
 #[test]
