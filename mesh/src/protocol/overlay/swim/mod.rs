@@ -32,6 +32,8 @@ use crate::{
 };
 
 const PROBE_PERIOD: Duration = Duration::from_millis(250);
+/// Up to twice this many hosts, the period is not stretched.
+const SMALL_CLUSTER: usize = 32;
 const ACK_WAIT: Duration = Duration::from_millis(100);
 /// How long a host has to answer after a failed probe.
 const SUSPICION: Duration = Duration::from_millis(1400);
@@ -272,8 +274,9 @@ impl Swim {
             if let Some((_, timer)) = self.indirect.take() {
                 report(self.foca.handle_timer(timer, &mut self.runtime));
             }
+            let period = self.probe_period();
             if let Some((at, _)) = &mut self.next_probe {
-                *at = now.max(sent + PROBE_PERIOD);
+                *at = now.max(sent + period);
             }
         }
         self.drain(now);
@@ -307,6 +310,12 @@ impl Swim {
         self.known.insert(key, Known { generation, down, round_trip: self.round_trip(key) });
         self.doubts.settle(standing);
         self.events.push_back(Event::Changed(key));
+    }
+
+    /// A relayed probe takes about log n hops and grows with each. Probing that much less often in a
+    /// large cluster keeps a host's traffic within log n.
+    fn probe_period(&self) -> Duration {
+        PROBE_PERIOD * self.known.len().max(SMALL_CLUSTER).ilog2() / SMALL_CLUSTER.ilog2()
     }
 
     /// The round trip, or a cautious guess at it.
@@ -357,7 +366,7 @@ impl Swim {
             Timer::ProbeRandomMember(_) => {
                 let allowance =
                     self.probing.map(|probing| self.allowance(probing.0, now)).unwrap_or_default();
-                self.next_probe = Some((now + PROBE_PERIOD + allowance, timer));
+                self.next_probe = Some((now + self.probe_period() + allowance, timer));
             }
             Timer::ChangeSuspectToDown { member_id: Identity { key, generation }, .. } => {
                 let claim = Standing { key, generation, down: false };
