@@ -16,6 +16,13 @@ pub struct IngressApply {
     pub config: String,
 }
 
+impl IngressApply {
+    /// With Caddy's native configuration.
+    pub fn json(config: String) -> Self {
+        Self { kind: IngressKind::Caddy, format: IngressFormat::Json, config }
+    }
+}
+
 impl Validate for IngressApply {
     fn validate(&self) -> Result<(), FieldError> {
         let limit = format!("it may take {MAX_INGRESS_CONFIG_BYTES} bytes");
