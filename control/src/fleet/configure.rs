@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use coolmesh_schema::{
     names::HostId,
-    primitives::{FirewallList, FirewallRevoke, IngressApply, IngressFormat, IngressKind},
+    primitives::{FirewallList, FirewallRevoke, IngressApply},
 };
 use tokio::{
     sync::watch,
@@ -69,8 +69,7 @@ impl Configurer {
         match self.part {
             Part::Firewall => apply_rules(flux, host, wanted).await,
             Part::Ingress => {
-                let config = wanted.ingress.clone();
-                let request = IngressApply { kind: IngressKind::Caddy, format: IngressFormat::Json, config };
+                let request = IngressApply::json(wanted.ingress.clone());
                 flux.call(host, &request, INGRESS_TIMEOUT).await.map(drop)
             }
         }
