@@ -86,7 +86,8 @@ impl Flux {
         timeout: Duration,
     ) -> Result<Option<Box<RawValue>>, CallError> {
         let timeout_ms = u64::try_from(timeout.as_millis()).ok();
-        let dispatch = Dispatch { host_id: host.clone(), request_id: random_text(24), command, timeout_ms };
+        let dispatch =
+            Dispatch { host_id: host.clone(), request_id: random_text(24), command, timeout_ms, fence: None };
         let request =
             self.0.post(format!("http://flux{DISPATCH_PATH}")).json(&dispatch).timeout(timeout + MARGIN);
         let response = request.send().await?;

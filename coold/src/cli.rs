@@ -16,6 +16,7 @@ use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::Subscriber
 use crate::{
     agent, daemon,
     data_dir::{DataDir, Entry},
+    doctor,
     enrol::{self, Membership},
     local, network, runtime,
     settings::Settings,
@@ -72,15 +73,22 @@ enum Action {
         /// Such as '{"type": "containers.list"}'; `-` reads it from standard input
         command: String,
     },
-    /// Be the WireGuard device, where the kernel has none
-    #[command(hide = true)]
-    Wireguard,
+    /// Check that this host can run coold, and say how to mend what is wrong
+    Doctor {
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Be one of the processes that outlive the agent
+    #[command(hide = true, subcommand)]
+    Helper(network::Role),
 }
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = match cli.action {
-        Action::Wireguard => network::run_userspace_wireguard(),
+        Action::Helper(role) => role.run(),
         action => DataDir::new(&cli.data_dir).and_then(|dir| {
             // The agent waits far more than it computes, and each thread costs memory.
             let runtime =
@@ -139,7 +147,8 @@ async fn perform(dir: &DataDir, action: Action) -> Result<()> {
             let reply = local::Client::new(dir)?.call_raw(argument_or_input(command)?).await?;
             print(&String::from_utf8_lossy(&reply))
         }
-        Action::Wireguard => unreachable!("it runs outside tokio"),
+        Action::Doctor { json, settings } => doctor::run(dir, &settings.over_saved(dir)?, json).await,
+        Action::Helper(_) => unreachable!("it runs outside tokio"),
     }
 }
 

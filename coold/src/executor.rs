@@ -24,7 +24,8 @@ use crate::{
 const MAX_IN_FLIGHT: usize = 1024;
 /// Leaves room for the reply's own fields.
 const MAX_REPLY_BYTES: usize = MAX_MESSAGE_BYTES - 1024;
-const RUNTIME_VERBS: [&str; 4] = ["images.", "containers.", "firewall.", "ingress."];
+const RUNTIME_VERBS: [&str; 7] =
+    ["images.", "containers.", "volumes.", "networks.", "firewall.", "ingress.", "host.containers"];
 
 pub struct Executor {
     replica: discovery::Replica,
@@ -79,8 +80,27 @@ impl Executor {
             let message = || format!("primitive {verb} is not supported by host: it runs with --no-runtime");
             self.runtime.as_deref().ok_or_else(|| Failure::new(FailureKind::Invalid, message()))
         };
+        let call = &crate::call::Call::plain();
         match &command {
-            Command::ImagesPull(it) => reply(it, runtime()?.images.pull(it).await?),
+            Command::ImagesPrune(it) => reply(it, runtime()?.images.prune(it).await?),
+            Command::ContainersRestart(it) => reply(it, runtime()?.containers.restart(it).await?),
+            Command::ContainersExec(it) => reply(it, runtime()?.containers.exec(it, call).await?),
+            Command::ContainersHealthcheckRun(it) => {
+                reply(it, runtime()?.containers.check_health(it, call).await?)
+            }
+            Command::HostContainers(it) => reply(it, runtime()?.containers.usage(it).await?),
+            Command::VolumesCreate(it) => reply(it, runtime()?.volumes.create(it).await?),
+            Command::VolumesInspect(it) => reply(it, runtime()?.volumes.inspect(it).await?),
+            Command::VolumesList(it) => reply(it, runtime()?.volumes.list(it).await?),
+            Command::VolumesDelete(it) => reply(it, runtime()?.volumes.delete(it).await?),
+            Command::NetworksCreate(it) => reply(it, runtime()?.network.create(it).await?),
+            Command::NetworksList(it) => reply(it, runtime()?.network.list(it).await?),
+            Command::NetworksDelete(it) => reply(it, runtime()?.network.delete(it).await?),
+            Command::FirewallReconcile(it) => reply(it, runtime()?.network.reconcile().await?),
+            Command::HostInfo(_) | Command::HostStats(_) | Command::HostJwtSet(_) | Command::CooldLogs(_) => {
+                anyhow::bail!("unwritten")
+            }
+            Command::ImagesPull(it) => reply(it, runtime()?.images.pull_for(it, call).await?),
             Command::ImagesList(it) => reply(it, runtime()?.images.list().await?),
             Command::ImagesDelete(it) => reply(it, runtime()?.images.delete(it).await?),
             Command::ContainersCreate(it) => reply(it, runtime()?.containers.create(it).await?),
@@ -89,7 +109,7 @@ impl Executor {
             Command::ContainersDelete(it) => reply(it, runtime()?.containers.delete(it).await?),
             Command::ContainersInspect(it) => reply(it, runtime()?.containers.inspect(&it.id).await?),
             Command::ContainersList(it) => reply(it, runtime()?.containers.list().await?),
-            Command::ContainersLogs(it) => reply(it, runtime()?.containers.logs(it).await?),
+            Command::ContainersLogs(it) => reply(it, runtime()?.containers.logs(it, call).await?),
             Command::FirewallAllow(it) => reply(it, runtime()?.network.firewall.allow(it).await?),
             Command::FirewallRevoke(it) => reply(it, runtime()?.network.firewall.revoke(it).await?),
             Command::FirewallList(it) => reply(it, runtime()?.network.firewall.list(it).await),

@@ -1,11 +1,15 @@
 //! coold, the agent on each host. It runs a closed set of primitives, and knows nothing of apps.
 
+#![allow(dead_code, reason = "some primitives are declared ahead of their code")]
+
 mod agent;
+mod call;
 mod cli;
 mod daemon;
 mod data_dir;
 mod discovery;
 pub mod dns;
+mod doctor;
 mod enrol;
 mod executor;
 mod link;

@@ -44,6 +44,35 @@ pub struct Settings {
     /// Podman's API socket [default: /run/podman/podman.sock]
     #[arg(long, env = "COOLIFY_COOLD_PODMAN_SOCKET", value_name = "PATH")]
     podman_socket: Option<PathBuf>,
+    /// Whether other hosts cannot dial this one [default: found out from its peers]
+    #[arg(long, env = "COOLIFY_COOLD_BEHIND_NAT", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", value_parser = clap::builder::BoolishValueParser::new())]
+    pub behind_nat: Option<bool>,
+    /// The MTU of the path to other hosts [default: that of the route to them]
+    #[arg(long, env = "COOLIFY_COOLD_MTU", value_name = "BYTES")]
+    pub mtu: Option<u16>,
+    /// The resolvers for other zones [default: those in /etc/resolv.conf]
+    #[arg(long, env = "COOLIFY_COOLD_DNS_UPSTREAM", value_name = "IP:PORT", value_delimiter = ',')]
+    pub dns_upstream: Option<Vec<SocketAddr>>,
+    /// Let containers be privileged
+    #[arg(long, env = "COOLIFY_COOLD_ALLOW_PRIVILEGED", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", value_parser = clap::builder::BoolishValueParser::new())]
+    pub allow_privileged: Option<bool>,
+    /// The capabilities that containers may add
+    #[arg(long, env = "COOLIFY_COOLD_ALLOWED_CAPABILITIES", value_name = "NAME", value_delimiter = ',')]
+    pub allowed_capabilities: Option<Vec<String>>,
+    /// The devices that containers may be given
+    #[arg(long, env = "COOLIFY_COOLD_ALLOWED_DEVICES", value_name = "PATH", value_delimiter = ',')]
+    pub allowed_devices: Option<Vec<PathBuf>>,
+    /// The host's namespaces that containers may share, such as network or pid
+    #[arg(long, env = "COOLIFY_COOLD_ALLOWED_HOST_NAMESPACES", value_name = "KIND", value_delimiter = ',')]
+    pub allowed_host_namespaces: Option<Vec<String>>,
+    /// The host's folders and files that containers may mount, with all that is in them
+    #[arg(long, env = "COOLIFY_COOLD_ALLOWED_MOUNT_SOURCES", value_name = "PATH", value_delimiter = ',')]
+    pub allowed_mount_sources: Option<Vec<PathBuf>>,
+    /// Serve Prometheus metrics on this address too, besides the agent's socket
+    #[arg(long, env = "COOLIFY_COOLD_METRICS_BIND", value_name = "IP:PORT")]
+    pub metrics_bind: Option<SocketAddr>,
     /// The least severe events to log [default: info]
     #[arg(long, env = "COOLIFY_COOLD_LOG_LEVEL", value_name = "LEVEL")]
     log_level: Option<LogLevel>,
@@ -65,17 +94,9 @@ impl Settings {
         let path = dir.path(Entry::Settings);
         let text = data_dir::read(&path)?.unwrap_or_default();
         let saved: Self = toml::from_str(&text).with_context(|| format!("cannot use {}", path.display()))?;
-        Ok(Self {
-            advertise: self.advertise.or(saved.advertise),
-            no_runtime: self.no_runtime.or(saved.no_runtime),
-            mesh_port: self.mesh_port.or(saved.mesh_port),
-            wireguard_port: self.wireguard_port.or(saved.wireguard_port),
-            ingress_port: self.ingress_port.or(saved.ingress_port),
-            ingress_image: self.ingress_image.or(saved.ingress_image),
-            dns_bind: self.dns_bind.or(saved.dns_bind),
-            podman_socket: self.podman_socket.or(saved.podman_socket),
-            log_level: self.log_level.or(saved.log_level),
-        })
+        let mut merged = toml::Table::try_from(saved)?;
+        merged.extend(toml::Table::try_from(self)?);
+        Ok(merged.try_into()?)
     }
 
     pub fn save(&self, dir: &DataDir) -> Result<()> {
@@ -84,11 +105,15 @@ impl Settings {
 
     /// The flags that give another process these settings.
     pub fn to_flags(&self) -> Result<Vec<String>> {
-        let flag = |(key, value): (String, toml::Value)| {
-            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            format!("--{}={text}", key.replace('_', "-"))
+        let text = |value: &toml::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let flags = |(key, value): (String, toml::Value)| {
+            let values = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
+            values
+                .iter()
+                .map(|value| format!("--{}={}", key.replace('_', "-"), text(value)))
+                .collect::<Vec<_>>()
         };
-        Ok(toml::Table::try_from(self)?.into_iter().map(flag).collect())
+        Ok(toml::Table::try_from(self)?.into_iter().flat_map(flags).collect())
     }
 
     pub fn has_runtime(&self) -> bool {
@@ -183,6 +208,7 @@ mod tests {
             "--mesh-port=9",
             "--podman-socket=/a b",
             "--log-level=warn",
+            "--allowed-mount-sources=/srv,/a b",
         ];
         let given = load("", &flags).unwrap();
         let again = given.to_flags().unwrap();

@@ -139,6 +139,7 @@ impl Router {
             request_id: request.request_id.to_string(),
             command: request.command,
             timeout_ms: request.timeout.as_millis().try_into().unwrap_or(u64::MAX),
+            ..Default::default()
         };
         let exchange = async {
             tokio::select! {

@@ -156,7 +156,7 @@ impl Session {
                     return Err(Status::invalid_argument("a second Hello"));
                 }
                 // From a newer host.
-                None => {}
+                _ => {}
             }
             deadline.as_mut().reset(pong_due.min(self.expires));
         }
@@ -218,7 +218,10 @@ impl Outbound {
                     let mut pings = interval_at(Instant::now() + period, period);
                     pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
                     self.phase = Phase::Open { pings };
-                    return Poll::Ready(flux_message::Kind::Welcome(agent::Welcome { protocol: PROTOCOL }));
+                    return Poll::Ready(flux_message::Kind::Welcome(agent::Welcome {
+                        protocol: PROTOCOL,
+                        report_containers: false,
+                    }));
                 }
             }
             Phase::Open { pings } => {

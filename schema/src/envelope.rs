@@ -3,12 +3,16 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{failure::FailureKind, names::HostId};
+use crate::{failure::FailureKind, fence::Fence, names::HostId};
 
 pub const DEFAULT_SOCKET_PATH: &str = "/run/coolify/flux.sock";
 pub const HEALTH_PATH: &str = "/v1/health";
 pub const STREAMS_PATH: &str = "/v1/streams";
 pub const DISPATCH_PATH: &str = "/v1/coold/dispatch";
+pub const STREAM_PATH: &str = "/v1/coold/stream";
+/// Followed by `/<request id>`, and for input by `/input`.
+pub const REQUESTS_PATH: &str = "/v1/coold/requests";
+pub const REVOKE_PATH: &str = "/v1/tokens/revoke";
 
 /// The largest dispatch body.
 pub const MAX_DISPATCH_BYTES: usize = 2 << 20;
@@ -24,6 +28,28 @@ pub struct Dispatch {
     /// How long to wait, instead of Flux's default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fence: Option<Fence>,
+}
+
+/// One line of a streamed answer. The outcome is the last.
+#[derive(Debug)]
+pub enum StreamLine {
+    Item(crate::stream::Item),
+    End(Outcome),
+}
+
+impl StreamLine {
+    pub fn parse(line: &[u8]) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Line {
+            item: Option<crate::stream::Item>,
+        }
+        match serde_json::from_slice::<Line>(line)?.item {
+            Some(item) => Ok(Self::Item(item)),
+            None => serde_json::from_slice(line).map(Self::End),
+        }
+    }
 }
 
 /// The answer to a [`Dispatch`]: `data` when it is ok, and otherwise `code` and `message`.

@@ -83,6 +83,22 @@ pub struct HostFact {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wireguard: Option<WireGuardFact>,
     pub version: String,
+    /// Absent on a host that runs no containers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+}
+
+/// What a host has to run containers with. What is free is published only when it has moved by a
+/// twentieth of the whole, so that a quiet cluster writes nothing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resources {
+    /// As images name it: `amd64`, `arm64`.
+    pub architecture: String,
+    /// Thousandths of a core.
+    pub cpu_millis: u32,
+    pub cpu_idle_millis: u32,
+    pub memory_bytes: u64,
+    pub memory_available_bytes: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

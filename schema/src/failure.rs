@@ -8,6 +8,12 @@ use serde::{Deserialize, Serialize};
 pub enum FailureKind {
     /// The request is malformed or refused; repeating it cannot help.
     Invalid,
+    /// The host's own settings forbid it.
+    Denied,
+    /// A controller with a higher epoch has taken over.
+    Fenced,
+    /// It was stopped before it ended.
+    Cancelled,
     /// The container, image or rule does not exist.
     NotFound,
     /// Something else already has that name.
@@ -22,12 +28,24 @@ pub enum FailureKind {
 }
 
 impl FailureKind {
-    const ALL: [Self; 6] =
-        [Self::Invalid, Self::NotFound, Self::Conflict, Self::Unavailable, Self::Timeout, Self::Failed];
+    const ALL: [Self; 9] = [
+        Self::Invalid,
+        Self::Denied,
+        Self::Fenced,
+        Self::Cancelled,
+        Self::NotFound,
+        Self::Conflict,
+        Self::Unavailable,
+        Self::Timeout,
+        Self::Failed,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Invalid => "invalid",
+            Self::Denied => "denied",
+            Self::Fenced => "fenced",
+            Self::Cancelled => "cancelled",
             Self::NotFound => "not_found",
             Self::Conflict => "conflict",
             Self::Unavailable => "unavailable",

@@ -8,20 +8,32 @@ pub mod envelope;
 pub mod eviction;
 pub mod facts;
 pub mod failure;
+pub mod fence;
 pub mod image;
 pub mod names;
 pub mod network;
 pub mod pki;
 pub mod primitives;
 pub mod secret;
+pub mod stream;
 pub mod token;
 
 /// The gRPC stream between a host and Flux.
 pub mod agent {
+    use std::time::Duration;
+
     /// The version of this protocol, sent in `Hello` and `Welcome`.
     pub const PROTOCOL: u32 = 1;
     /// The largest message that either side accepts.
     pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
+    /// How long a host gives one attempt to open its stream.
+    pub const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+    /// A host's HTTP/2 pings go this often, and a Flux that leaves one unanswered for twice as long is gone.
+    pub const KEEP_ALIVE: Duration = Duration::from_secs(5);
+    /// A host's pauses between attempts double from the first to the second, and each is cut at random
+    /// to between half and all of itself.
+    pub const RETRY_PAUSES: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(3));
 
     pub use generated::*;
 

@@ -96,16 +96,32 @@ checked_string!(
     Region, "region", LABEL_RULE, is_label
 );
 checked_string!(
+    /// What a controller's epochs count within, such as one installation.
+    FenceScope, "fence scope", ID_RULE, is_id
+);
+checked_string!(
+    /// A named volume on one host.
+    VolumeName,
+    "volume name",
+    PODMAN_NAME_RULE,
+    is_podman_name
+);
+checked_string!(
     /// A container's name, or its id, which Podman accepts in the same places.
     ContainerName,
     "container name",
-    "use 1 to 128 letters, digits, '.', '_' or '-', starting with a letter or digit",
-    |text| {
-        text.len() <= 128
-            && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
-    }
+    PODMAN_NAME_RULE,
+    is_podman_name
 );
+
+const PODMAN_NAME_RULE: &str =
+    "use 1 to 128 letters, digits, '.', '_' or '-', starting with a letter or digit";
+
+fn is_podman_name(text: &str) -> bool {
+    text.len() <= 128
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
+}
 
 impl Namespace {
     /// The network name that means "the host's bridge, in this namespace".

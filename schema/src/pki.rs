@@ -200,6 +200,7 @@ pub struct HostCertificate {
     pub binding: HostBinding,
     /// Ed25519.
     pub public_key: [u8; 32],
+    pub not_before: OffsetDateTime,
     pub not_after: OffsetDateTime,
 }
 
@@ -213,6 +214,7 @@ impl HostCertificate {
         Ok(Self {
             binding: HostBinding { id: binding.0, subnet: binding.1 },
             public_key: key.try_into().map_err(|_| PkiError::KeyAlgorithm)?,
+            not_before: certificate.validity().not_before.to_datetime(),
             not_after: certificate.validity().not_after.to_datetime(),
         })
     }

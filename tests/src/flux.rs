@@ -43,6 +43,7 @@ impl Flux {
             request_id: format!("lab-{}-{}", process::id(), SENT.fetch_add(1, Ordering::Relaxed)),
             command: primitive.to_command(),
             timeout_ms: None,
+            fence: None,
         })?;
         let request = Request {
             method: "POST",

@@ -87,6 +87,14 @@ impl Registry {
         }
     }
 
+    /// Changes a part of the row that was announced.
+    pub async fn amend_host(&self, change: impl FnOnce(&mut HostFact)) {
+        if let Some(host) = &mut self.state.lock().await.host {
+            change(host);
+        }
+        self.verdict_changed.notify_one();
+    }
+
     /// Publishes each verdict as it changes, and keeps trying if the replica cannot be written.
     pub async fn keep_up(self: Arc<Self>) {
         let mut recoveries = self.mesh.recoveries();

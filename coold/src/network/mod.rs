@@ -14,7 +14,6 @@ use coolmesh_mesh::Mesh;
 use coolmesh_schema::{enrolment::Enrolment, facts::WireGuardFact, network::gateway};
 use ipnet::Ipv4Net;
 use tokio::time::MissedTickBehavior;
-pub use wireguard::run_userspace as run_userspace_wireguard;
 
 use self::{firewall::Firewall, links::Links, wireguard::WireGuard};
 use crate::{podman::Podman, settings::Settings};
@@ -30,6 +29,21 @@ const TUNNEL_OVERHEAD: u32 = 80;
 const ETHERNET_MTU: u32 = 1500;
 /// How often what something else may have undone is put back.
 const REPAIR_INTERVAL: Duration = Duration::from_secs(10);
+
+/// What a process that outlives the agent is for.
+#[derive(clap::Subcommand)]
+pub enum Role {
+    /// Be the WireGuard device, where the kernel has none
+    Wireguard,
+}
+
+impl Role {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Wireguard => wireguard::run_userspace(),
+        }
+    }
+}
 
 /// Where this host stands in the overlay.
 #[derive(Debug, Clone, Copy)]
@@ -153,4 +167,31 @@ pub async fn remove(folder: &Path, podman: &Podman) -> Result<()> {
     }
     kernel::restore(folder, links.has_container_bridge().await?)?;
     firewall::remove_table().await
+}
+
+impl Network {
+    pub async fn create(
+        &self,
+        _: &coolmesh_schema::primitives::NetworksCreate,
+    ) -> Result<coolmesh_schema::primitives::NetworkSummary> {
+        anyhow::bail!("unwritten")
+    }
+
+    pub async fn list(
+        &self,
+        _: &coolmesh_schema::primitives::NetworksList,
+    ) -> Result<Vec<coolmesh_schema::primitives::NetworkSummary>> {
+        anyhow::bail!("unwritten")
+    }
+
+    pub async fn delete(
+        &self,
+        _: &coolmesh_schema::primitives::NetworksDelete,
+    ) -> Result<coolmesh_schema::primitives::Output> {
+        anyhow::bail!("unwritten")
+    }
+
+    pub async fn reconcile(&self) -> Result<coolmesh_schema::primitives::Output> {
+        anyhow::bail!("unwritten")
+    }
 }

@@ -155,7 +155,7 @@ impl Containers {
             .collect())
     }
 
-    pub async fn logs(&self, request: &ContainersLogs) -> Result<Output> {
+    pub async fn logs(&self, request: &ContainersLogs, _: &crate::call::Call) -> Result<Output> {
         let request = ContainersLogs { id: self.require(&request.id).await?.name, ..request.clone() };
         Ok(Output { output: self.podman.container_logs(&request).await? })
     }
@@ -256,4 +256,33 @@ impl Containers {
 
 fn unix_now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+impl Containers {
+    pub async fn restart(&self, _: &coolmesh_schema::primitives::ContainersRestart) -> Result<Written> {
+        anyhow::bail!("unwritten")
+    }
+
+    pub async fn exec(
+        &self,
+        _: &coolmesh_schema::primitives::ContainersExec,
+        _: &crate::call::Call,
+    ) -> Result<coolmesh_schema::primitives::Executed> {
+        anyhow::bail!("unwritten")
+    }
+
+    pub async fn check_health(
+        &self,
+        _: &coolmesh_schema::primitives::ContainersHealthcheckRun,
+        _: &crate::call::Call,
+    ) -> Result<coolmesh_schema::primitives::Checked> {
+        anyhow::bail!("unwritten")
+    }
+
+    pub async fn usage(
+        &self,
+        _: &coolmesh_schema::primitives::HostContainers,
+    ) -> Result<Vec<coolmesh_schema::primitives::ContainerUsage>> {
+        anyhow::bail!("unwritten")
+    }
 }

@@ -18,6 +18,17 @@ const PULL_LIMIT: Duration = Duration::from_secs(3600);
 pub struct Images(pub Podman);
 
 impl Images {
+    pub async fn pull_for(&self, request: &ImagesPull, _: &crate::call::Call) -> Result<Pulled> {
+        self.pull(request).await
+    }
+
+    pub async fn prune(
+        &self,
+        _: &coolmesh_schema::primitives::ImagesPrune,
+    ) -> Result<coolmesh_schema::primitives::Pruned> {
+        anyhow::bail!("unwritten")
+    }
+
     pub async fn pull(&self, request: &ImagesPull) -> Result<Pulled> {
         let image = &request.reference;
         let is_settled =

@@ -6,6 +6,7 @@ mod ingress;
 mod leases;
 mod observer;
 mod spec;
+mod volumes;
 
 use std::{
     net::{Ipv4Addr, TcpListener, UdpSocket},
@@ -31,6 +32,7 @@ pub struct Runtime {
     pub containers: Arc<Containers>,
     pub network: Arc<Network>,
     pub ingress: Ingress,
+    pub volumes: volumes::Volumes,
 }
 
 impl Runtime {
@@ -67,7 +69,17 @@ impl Runtime {
         tasks.spawn(network.clone().keep_up());
         tasks.spawn(observer::run(service, containers.clone(), registry.mesh().recoveries()));
         containers.resume().await;
-        Ok(Arc::new(Self { images, containers, network, ingress }))
+        Ok(Arc::new(Self { images, containers, network, ingress, volumes: volumes::Volumes }))
+    }
+
+    /// For `host.info`.
+    pub async fn podman_version(&self) -> Result<String> {
+        anyhow::bail!("unwritten")
+    }
+
+    /// The folder under which Podman keeps images and volumes, for `host.stats`.
+    pub async fn storage_path(&self) -> Result<std::path::PathBuf> {
+        anyhow::bail!("unwritten")
     }
 }
 

@@ -132,7 +132,10 @@ impl Rig {
     pub async fn join_with(&self, host: &str, jwt: &str) -> Result<Host, Status> {
         let mut stream = self.dial(jwt).await?;
         stream.send(agent_message::Kind::Hello(hello(host))).await;
-        assert_eq!(stream.next().await?, flux_message::Kind::Welcome(agent::Welcome { protocol: 1 }));
+        assert_eq!(
+            stream.next().await?,
+            flux_message::Kind::Welcome(agent::Welcome { protocol: 1, report_containers: false })
+        );
         Ok(stream)
     }
 

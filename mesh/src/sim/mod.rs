@@ -347,6 +347,7 @@ impl Simulation {
 
 fn host_fact(id: &HostId, region: usize, mesh_address: SocketAddr) -> HostFact {
     HostFact {
+        resources: None,
         name: id.to_string(),
         region: format!("r{region}").parse().expect("it is a valid region"),
         subnet: fakes::SUBNET,

@@ -355,3 +355,88 @@ impl Validate for ContainersStop {}
 impl Validate for ContainersDelete {}
 impl Validate for ContainersInspect {}
 impl Validate for ContainersList {}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ContainersRestart {
+    pub id: ContainerName,
+    #[serde(default)]
+    pub timeout_seconds: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ContainersExec {
+    pub id: ContainerName,
+    pub command: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Executed {
+    pub exit_code: i32,
+    pub output: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ContainersHealthcheckRun {
+    pub id: ContainerName,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checked {
+    pub output: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostContainers {}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ContainerUsage {
+    pub id: String,
+    pub name: ContainerName,
+}
+
+impl Validate for ContainersRestart {}
+impl Validate for ContainersExec {}
+impl Validate for ContainersHealthcheckRun {}
+impl Validate for HostContainers {}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use crate::primitives::{Command, tests::parse};
+
+    fn create(extra: Value) -> Result<Command, String> {
+        let mut command = json!({"type": "containers.create", "name": "web", "image": "nginx"});
+        command.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+        parse(command)
+    }
+
+    #[test]
+    fn unknown_fields_are_ignored_but_ways_out_of_the_container_are_refused() {
+        assert!(create(json!({"colour": "blue", "privileged": false, "capabilities": []})).is_ok());
+        for (field, value) in [
+            ("privileged", json!(true)),
+            ("capabilities", json!(["SYS_ADMIN"])),
+            ("network_mode", json!("host")),
+            ("networks", json!(["host"])),
+            ("volumes", json!(["/:/host"])),
+            ("labels", json!({"io.coolmesh.agent.address": "10.210.0.9"})),
+            ("name", json!("coolify-v5-caddy")),
+        ] {
+            let error = create(json!({field: value})).unwrap_err();
+            assert!(error.starts_with(&format!("containers.create: {field}")), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_variable_keeps_its_bytes_and_hides_its_value() {
+        let Ok(Command::ContainersCreate(read)) = create(json!({"env": ["KEY=pw$rest=\n日本"]})) else {
+            panic!()
+        };
+        assert_eq!((read.env[0].key(), read.env[0].value()), ("KEY", "pw$rest=\n日本"));
+        assert!(!format!("{read:?}").contains("pw$rest"));
+        for bad in ["KEY=canary\0", "canary", "=canary"] {
+            assert!(!create(json!({"env": [bad]})).unwrap_err().contains("canary"));
+        }
+    }
+}

@@ -228,3 +228,23 @@ impl Validate for DnsLookup {}
 impl Validate for DnsStats {}
 impl Validate for CorrosionTables {}
 impl Validate for MeshMembers {}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use crate::primitives::tests::parse;
+
+    #[test]
+    fn an_endpoint_has_a_container_or_an_address() {
+        let register = |mut endpoint: Value| {
+            let common = json!({"id": "e", "service": "db", "namespace": "default", "port": 5432});
+            endpoint.as_object_mut().unwrap().extend(common.as_object().unwrap().clone());
+            parse(json!({"type": "services.register", "endpoints": [endpoint]}))
+        };
+        assert!(register(json!({"container": "db-1"})).is_ok());
+        assert!(register(json!({"address": "192.0.2.7"})).is_ok());
+        assert!(register(json!({})).unwrap_err().contains("endpoints[0]"));
+        assert!(register(json!({"container": "db-1", "address": "192.0.2.7"})).is_err());
+    }
+}

@@ -123,3 +123,21 @@ pub struct FirewallList {
 
 impl Validate for FirewallRevoke {}
 impl Validate for FirewallList {}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FirewallReconcile {}
+
+impl Validate for FirewallReconcile {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_end_reads_back_as_it_was_written() {
+        for text in ["10.210.1.7", "0.0.0.0/0", "web-1", "service:web", "namespace:default"] {
+            assert_eq!(text.parse::<Selector>().unwrap().to_string(), text);
+        }
+        assert!("a; flush ruleset".parse::<Selector>().is_err());
+    }
+}

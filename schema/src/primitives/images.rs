@@ -40,3 +40,13 @@ pub struct ImagesDelete {
 impl Validate for ImagesPull {}
 impl Validate for ImagesList {}
 impl Validate for ImagesDelete {}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImagesPrune {}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pruned {
+    pub output: String,
+}
+
+impl Validate for ImagesPrune {}

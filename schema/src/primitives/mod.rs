@@ -5,16 +5,24 @@
 mod containers;
 mod discovery;
 mod firewall;
+mod host;
 mod images;
 mod ingress;
+mod networks;
+mod volumes;
 
 pub use containers::*;
 pub use discovery::*;
 pub use firewall::*;
+pub use host::*;
 pub use images::*;
 pub use ingress::*;
+pub use networks::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
+pub use volumes::*;
+
+use crate::{fence::Fence, names::ContainerName};
 
 /// A request, tied to its verb and to the type of its reply.
 pub trait Primitive: Serialize + DeserializeOwned {
@@ -73,8 +81,26 @@ fn read<P: Primitive + Validate>(json: &[u8]) -> Result<P, CommandError> {
         .map_err(|error| CommandError::Field { verb: P::VERB, error })
 }
 
+/// Whether a primitive alters the host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    /// It can be dropped at any point, and repeated at will.
+    Read,
+    /// Once begun, it stops only where that leaves nothing half done.
+    Change,
+}
+
+/// The fields that any command may have.
+#[derive(Deserialize)]
+struct Head<'a> {
+    #[serde(borrow)]
+    r#type: std::borrow::Cow<'a, str>,
+    #[serde(borrow)]
+    fence: Option<&'a RawValue>,
+}
+
 macro_rules! primitives {
-    ($($verb:literal $request:ident -> $reply:ty;)*) => {
+    ($($effect:ident $verb:literal $(| $old:literal)? $request:ident -> $reply:ty;)*) => {
         /// Any primitive, checked.
         #[derive(Debug, Clone)]
         #[allow(clippy::large_enum_variant, reason = "one exists per request, briefly")]
@@ -86,14 +112,9 @@ macro_rules! primitives {
         pub const VERBS: &[&str] = &[$($verb),*];
 
         impl Command {
-            pub fn parse(json: &[u8]) -> Result<Self, CommandError> {
-                #[derive(Deserialize)]
-                struct Tag {
-                    r#type: String,
-                }
-                let tag: Tag = serde_json::from_slice(json).map_err(|_| CommandError::NoVerb)?;
-                match tag.r#type.as_str() {
-                    $($verb => read(json).map(Self::$request),)*
+            fn read(verb: &str, json: &[u8]) -> Result<Self, CommandError> {
+                match verb {
+                    $($verb $(| $old)? => read(json).map(Self::$request),)*
                     other => Err(CommandError::UnknownVerb(other.chars().take(80).collect())),
                 }
             }
@@ -101,6 +122,12 @@ macro_rules! primitives {
             pub fn verb(&self) -> &'static str {
                 match self {
                     $(Self::$request(_) => $verb,)*
+                }
+            }
+
+            pub fn effect(&self) -> Effect {
+                match self {
+                    $(Self::$request(_) => Effect::$effect,)*
                 }
             }
         }
@@ -113,31 +140,78 @@ macro_rules! primitives {
 }
 
 primitives! {
-    "images.pull" ImagesPull -> Pulled;
-    "images.list" ImagesList -> Vec<ImageSummary>;
-    "images.delete" ImagesDelete -> Output;
-    "containers.create" ContainersCreate -> Created;
-    "containers.start" ContainersStart -> Written;
-    "containers.stop" ContainersStop -> Written;
-    "containers.delete" ContainersDelete -> Written;
-    "containers.inspect" ContainersInspect -> serde_json::Value;
-    "containers.list" ContainersList -> Vec<ContainerSummary>;
-    "containers.logs" ContainersLogs -> Output;
-    "firewall.allow" FirewallAllow -> Allowed;
-    "firewall.revoke" FirewallRevoke -> Output;
-    "firewall.list" FirewallList -> Vec<FirewallAllow>;
-    "ingress.apply" IngressApply -> Written;
-    "ingress.stop" IngressStop -> Written;
-    "services.register" ServicesRegister -> Written;
-    "services.unregister" ServicesUnregister -> Written;
-    "services.endpoints" ServicesEndpoints -> Vec<HostedEndpoint>;
-    "dns.lookup" DnsLookup -> DnsAnswer;
-    "dns.stats" DnsStats -> DnsCounters;
-    "corrosion.tables" CorrosionTables -> Output;
-    "mesh.members" MeshMembers -> Vec<crate::facts::Member>;
-    "mesh.watch" MeshWatch -> WatchPage;
-    "mesh.wait" MeshWait -> Output;
-    "mesh.evict" MeshEvict -> Output;
+    Change "images.pull" ImagesPull -> Pulled;
+    Read "images.list" ImagesList -> Vec<ImageSummary>;
+    Change "images.delete" ImagesDelete -> Output;
+    Change "images.prune" ImagesPrune -> Pruned;
+    Change "containers.create" ContainersCreate -> Created;
+    Change "containers.start" ContainersStart -> Written;
+    Change "containers.stop" ContainersStop -> Written;
+    Change "containers.restart" ContainersRestart -> Written;
+    Change "containers.delete" ContainersDelete -> Written;
+    Read "containers.inspect" ContainersInspect -> serde_json::Value;
+    Read "containers.list" ContainersList -> Vec<ContainerSummary>;
+    Read "containers.logs" ContainersLogs -> Output;
+    Change "containers.exec" ContainersExec -> Executed;
+    Change "containers.healthcheck.run" ContainersHealthcheckRun -> Checked;
+    Change "volumes.create" VolumesCreate -> Volume;
+    Read "volumes.inspect" VolumesInspect -> Volume;
+    Read "volumes.list" VolumesList -> Vec<Volume>;
+    Change "volumes.delete" VolumesDelete -> Output;
+    Change "networks.create" NetworksCreate -> NetworkSummary;
+    Read "networks.list" NetworksList -> Vec<NetworkSummary>;
+    Change "networks.delete" NetworksDelete -> Output;
+    Change "firewall.allow" FirewallAllow -> Allowed;
+    Change "firewall.revoke" FirewallRevoke -> Output;
+    Read "firewall.list" FirewallList -> Vec<FirewallAllow>;
+    Change "firewall.reconcile" FirewallReconcile -> Output;
+    Change "ingress.apply" | "apply_caddy_ingress" IngressApply -> Written;
+    Change "ingress.stop" | "stop_caddy_ingress" IngressStop -> Written;
+    Read "host.info" HostInfo -> HostDescription;
+    Read "host.stats" HostStats -> HostUsage;
+    Read "host.containers" HostContainers -> Vec<ContainerUsage>;
+    Change "host.jwt.set" HostJwtSet -> Applied;
+    Read "coold.logs" CooldLogs -> Output;
+    Change "services.register" ServicesRegister -> Written;
+    Change "services.unregister" ServicesUnregister -> Written;
+    Read "services.endpoints" ServicesEndpoints -> Vec<HostedEndpoint>;
+    Read "dns.lookup" DnsLookup -> DnsAnswer;
+    Read "dns.stats" DnsStats -> DnsCounters;
+    Read "corrosion.tables" CorrosionTables -> Output;
+    Read "mesh.members" MeshMembers -> Vec<crate::facts::Member>;
+    Read "mesh.watch" MeshWatch -> WatchPage;
+    Read "mesh.wait" MeshWait -> Output;
+    Change "mesh.evict" MeshEvict -> Output;
+}
+
+impl Command {
+    pub fn parse(json: &[u8]) -> Result<Self, CommandError> {
+        Self::parse_fenced(json).map(|(command, _)| command)
+    }
+
+    /// The command, and the fence that is among its fields.
+    pub fn parse_fenced(json: &[u8]) -> Result<(Self, Option<Fence>), CommandError> {
+        let head: Head = serde_json::from_slice(json).map_err(|_| CommandError::NoVerb)?;
+        let command = Self::read(&head.r#type, json)?;
+        let fence =
+            head.fence.map(|fence| serde_json::from_str(fence.get())).transpose().map_err(|error| {
+                let error = FieldError { field: "fence".into(), problem: error.to_string() };
+                CommandError::Field { verb: command.verb(), error }
+            })?;
+        Ok((command, fence))
+    }
+
+    /// The container whose life this command changes.
+    pub fn subject(&self) -> Option<&ContainerName> {
+        match self {
+            Self::ContainersCreate(ContainersCreate { name: id, .. })
+            | Self::ContainersStart(ContainersStart { id, .. })
+            | Self::ContainersStop(ContainersStop { id, .. })
+            | Self::ContainersRestart(ContainersRestart { id, .. })
+            | Self::ContainersDelete(ContainersDelete { id, .. }) => Some(id),
+            _ => None,
+        }
+    }
 }
 
 /// A reply that is only text, possibly empty.
@@ -160,20 +234,14 @@ mod tests {
 
     use super::*;
 
-    fn parse(command: Value) -> Result<Command, String> {
+    pub fn parse(command: Value) -> Result<Command, String> {
         Command::parse(command.to_string().as_bytes()).map_err(|error| error.to_string())
-    }
-
-    fn create(extra: Value) -> Result<Command, String> {
-        let mut command = json!({"type": "containers.create", "name": "web", "image": "nginx"});
-        command.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
-        parse(command)
     }
 
     #[test]
     fn a_request_reads_back_as_itself() {
-        let sent = ContainersStop { id: "web".parse().unwrap(), timeout_seconds: 3 };
-        let Ok(Command::ContainersStop(read)) = Command::parse(sent.to_command().get().as_bytes()) else {
+        let sent = CooldLogs { tail: 3, follow: true };
+        let Ok(Command::CooldLogs(read)) = Command::parse(sent.to_command().get().as_bytes()) else {
             panic!()
         };
         assert_eq!(read, sent);
@@ -190,57 +258,9 @@ mod tests {
     fn errors_name_the_verb_and_the_field() {
         assert_eq!(parse(json!({"type": "host.reboot"})).unwrap_err(), r#"unknown verb "host.reboot""#);
         assert!(parse(json!({"type": "images.pull"})).unwrap_err().contains("missing field `reference`"));
-        let error = create(json!({"ports": [{"host_ip": "", "host_port": 70000}]})).unwrap_err();
+        let error =
+            parse(json!({"type": "containers.create", "ports": [{"host_ip": "", "host_port": 70000}]}))
+                .unwrap_err();
         assert!(error.starts_with("containers.create: ports[0].host_port: "), "{error}");
-    }
-
-    #[test]
-    fn unknown_fields_are_ignored_but_ways_out_of_the_container_are_refused() {
-        assert!(create(json!({"colour": "blue", "privileged": false, "capabilities": []})).is_ok());
-        for (field, value) in [
-            ("privileged", json!(true)),
-            ("capabilities", json!(["SYS_ADMIN"])),
-            ("network_mode", json!("host")),
-            ("networks", json!(["host"])),
-            ("volumes", json!(["/:/host"])),
-            ("labels", json!({"io.coolmesh.agent.address": "10.210.0.9"})),
-            ("name", json!("coolify-v5-caddy")),
-        ] {
-            let error = create(json!({field: value})).unwrap_err();
-            assert!(error.starts_with(&format!("containers.create: {field}")), "{error}");
-        }
-    }
-
-    #[test]
-    fn a_variable_keeps_its_bytes_and_hides_its_value() {
-        let Ok(Command::ContainersCreate(read)) = create(json!({"env": ["KEY=pw$rest=\n日本"]})) else {
-            panic!()
-        };
-        assert_eq!((read.env[0].key(), read.env[0].value()), ("KEY", "pw$rest=\n日本"));
-        assert!(!format!("{read:?}").contains("pw$rest"));
-        for bad in ["KEY=canary\0", "canary", "=canary"] {
-            assert!(!create(json!({"env": [bad]})).unwrap_err().contains("canary"));
-        }
-    }
-
-    #[test]
-    fn an_endpoint_has_a_container_or_an_address() {
-        let register = |mut endpoint: Value| {
-            let common = json!({"id": "e", "service": "db", "namespace": "default", "port": 5432});
-            endpoint.as_object_mut().unwrap().extend(common.as_object().unwrap().clone());
-            parse(json!({"type": "services.register", "endpoints": [endpoint]}))
-        };
-        assert!(register(json!({"container": "db-1"})).is_ok());
-        assert!(register(json!({"address": "192.0.2.7"})).is_ok());
-        assert!(register(json!({})).unwrap_err().contains("endpoints[0]"));
-        assert!(register(json!({"container": "db-1", "address": "192.0.2.7"})).is_err());
-    }
-
-    #[test]
-    fn a_rule_end_reads_back_as_it_was_written() {
-        for text in ["10.210.1.7", "0.0.0.0/0", "web-1", "service:web", "namespace:default"] {
-            assert_eq!(text.parse::<Selector>().unwrap().to_string(), text);
-        }
-        assert!("a; flush ruleset".parse::<Selector>().is_err());
     }
 }

@@ -43,6 +43,7 @@ impl Cluster {
         let cluster = Self { responder: Arc::new(Responder::new(config(&[]), view.clone())), view };
         for (n, region) in (1..).zip(regions) {
             let host = HostFact {
+                resources: None,
                 name: format!("h{n}"),
                 region: region.parse().unwrap(),
                 subnet: format!("10.210.{n}.0/24").parse().unwrap(),

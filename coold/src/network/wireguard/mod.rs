@@ -92,7 +92,7 @@ impl WireGuard {
         data_dir::remove(&device::socket_path())?;
         // This name works even when an upgrade has replaced the file.
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("coold").arg("wireguard");
+        command.arg0("coold").args(["helper", "wireguard"]);
         self.userspace.start(&mut command, async || device::socket_path().exists()).await
     }
 

@@ -91,7 +91,10 @@ impl Ingress {
         let written = self.containers.start(&name).await?;
         if !wait::until(ADMIN_LIMIT, || admin.answers()).await {
             let logs = ContainersLogs { id: name, tail: 5, stdout: true, stderr: true, timestamps: false };
-            bail!("it does not answer, and its log ends:\n{}", self.containers.logs(&logs).await?.output);
+            bail!(
+                "it does not answer, and its log ends:\n{}",
+                self.containers.logs(&logs, &crate::call::Call::plain()).await?.output
+            );
         }
         Ok(written)
     }

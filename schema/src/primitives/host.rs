@@ -1,0 +1,92 @@
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+
+use super::Validate;
+use crate::{
+    names::{FenceScope, HostId, Region},
+    secret::Secret,
+};
+
+/// Describes the host. With a fence, it is also how a new controller announces itself.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostInfo {}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostDescription {
+    pub id: HostId,
+    pub name: String,
+    pub region: Region,
+    pub subnet: Ipv4Net,
+    pub mesh_address: SocketAddr,
+    /// coold's.
+    pub version: String,
+    /// Absent on a host that runs no containers, and while Podman does not answer.
+    pub podman_version: Option<String>,
+    pub hostname: String,
+    pub os: String,
+    pub kernel: String,
+    /// As images name it: `amd64`, `arm64`.
+    pub architecture: String,
+    pub cpus: u32,
+    pub memory_bytes: u64,
+    /// The host's clock, so that a caller can measure skew.
+    pub unix_time_ms: u64,
+    /// The highest epoch of each scope.
+    pub fences: BTreeMap<FenceScope, u64>,
+}
+
+/// Measures the whole host.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostStats {}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HostUsage {
+    pub uptime_seconds: u64,
+    /// Of all cores together, from 0 to 100, over a moment.
+    pub cpu_percent: f32,
+    /// Over 1, 5 and 15 minutes.
+    pub load: [f64; 3],
+    pub memory_bytes: u64,
+    pub memory_available_bytes: u64,
+    pub swap_bytes: u64,
+    pub swap_free_bytes: u64,
+    /// The file system that holds images and volumes; without Podman, the one that holds coold's data.
+    pub disk_bytes: u64,
+    pub disk_available_bytes: u64,
+}
+
+/// Replaces the token that the host shows to Flux. It must be for the same host.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostJwtSet {
+    pub jwt: Secret,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Applied {
+    pub applied: bool,
+}
+
+/// The most lines that `coold.logs` gives.
+pub const MAX_AGENT_LOG_LINES: usize = 1000;
+
+/// Gives the end of the agent's own log, since it started.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CooldLogs {
+    /// How many lines, held to 1 to [`MAX_AGENT_LOG_LINES`].
+    #[serde(default = "default_tail")]
+    pub tail: u32,
+    /// Goes on with new lines. The call must be streamed.
+    #[serde(default)]
+    pub follow: bool,
+}
+
+fn default_tail() -> u32 {
+    200
+}
+
+impl Validate for HostInfo {}
+impl Validate for HostStats {}
+impl Validate for HostJwtSet {}
+impl Validate for CooldLogs {}
