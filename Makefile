@@ -1,10 +1,14 @@
 # cargo always runs as you. Only packages, `coolmesh up`, the lab and its tests go through sudo.
 CARGO ?= cargo
 LAB_DIR ?= /var/tmp/coolmesh-lab
-BIN := $(abspath $(or $(CARGO_TARGET_DIR),target))/release
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+BIN := $(TARGET)/release
+PODMAN5 ?= $(TARGET)/podman5
 ROOT := scripts/as-root
+CARGO_TEST = $(CARGO) test --locked --workspace --no-fail-fast \
+	--config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/test-runner"]'
 
-.PHONY: build up down test lab lab-down lint bench
+.PHONY: build up down test test-podman5 lab lab-down lint bench
 
 # Release binaries: coolmesh, flux, coold, lab and bench.
 build:
@@ -24,8 +28,14 @@ down:
 # TEST=word runs only the tests with that word in their name.
 test:
 	@scripts/packages build run lab
-	$(CARGO) test --locked --workspace --no-fail-fast \
-		--config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/test-runner"]' -- $(TEST)
+	$(CARGO_TEST) -- $(TEST)
+
+# The end-to-end tests that lean most on Podman, again on conda-forge's 5.x.
+test-podman5:
+	@scripts/packages build run lab
+	@scripts/podman5 "$(PODMAN5)"
+	LAB_PODMAN="$(abspath $(PODMAN5))" $(CARGO_TEST) --test e2e -- \
+		$(or $(TEST),lab::programs:: workloads primitives:: coolify isolation::)
 
 # Three hosts to play with.
 lab:

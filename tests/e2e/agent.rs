@@ -1,8 +1,8 @@
 //! Commands to one host through Flux's socket, written as the JSON that a caller would send.
 
-use anyhow::{Result, bail, ensure};
-use coolmesh_lab::Flux;
-use coolmesh_schema::{names::HostId, primitives::Primitive};
+use anyhow::{Context, Result, bail, ensure};
+use coolmesh_lab::{Answer, Call, Flux, Streamed};
+use coolmesh_schema::{failure::FailureKind, names::HostId, primitives::Primitive};
 use serde_json::Value;
 
 use crate::scene::Scene;
@@ -10,16 +10,45 @@ use crate::scene::Scene;
 pub struct Agent {
     pub name: String,
     pub id: HostId,
-    flux: Flux,
+    pub flux: Flux,
 }
 
 impl Scene {
     pub fn agent(&self, name: &str) -> Result<Agent> {
-        Ok(Agent { name: name.into(), id: self.manifest()?.host(name)?.id()?.clone(), flux: self.flux()? })
+        Ok(Agent::new(name, self.manifest()?.host(name)?.id()?.clone(), self.flux()?))
     }
 }
 
 impl Agent {
+    pub fn new(name: &str, id: HostId, flux: Flux) -> Self {
+        Self { name: name.into(), id, flux }
+    }
+
+    /// Not yet sent, so that it can be given an id, a timeout or a fence.
+    pub fn command(&self, command: Value) -> Call {
+        Call::new(&self.id, command)
+    }
+
+    pub fn send(&self, command: Value) -> Result<Answer> {
+        self.flux.send(&self.command(command))
+    }
+
+    /// The reply to a command that must succeed.
+    pub fn ok(&self, command: Value) -> Result<Value> {
+        let what = format!("{} on {}", command["type"], self.name);
+        self.send(command)?.data().context(what)
+    }
+
+    /// The command must fail with this kind, and with these words in its cause.
+    pub fn rejects(&self, command: Value, kind: FailureKind, cause: &str) -> Result<()> {
+        let what = format!("{:.300} on {}", command.to_string(), self.name);
+        self.send(command)?.refused(kind, cause).context(what)
+    }
+
+    pub fn stream(&self, command: Value) -> Result<Streamed> {
+        self.flux.stream(&self.command(command))
+    }
+
     pub fn call<P: Primitive>(&self, fields: Value) -> Result<P::Reply> {
         self.flux.dispatch(&self.id, &serde_json::from_value::<P>(fields)?)
     }

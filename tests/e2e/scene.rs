@@ -1,6 +1,7 @@
 //! A lab for the length of one test.
 
 use std::{
+    env,
     fs::File,
     ops::Deref,
     panic::{self, AssertUnwindSafe},
@@ -57,7 +58,8 @@ pub fn in_lab(options: &Options, test: impl FnOnce(&Scene) -> Result<()>) -> Res
 
 /// For a test that has its turn already. A failure prints the nodes' logs, and the lab always goes.
 pub fn in_lab_now(options: &Options, test: impl FnOnce(&Scene) -> Result<()>) -> Result<()> {
-    let lab = Lab::up(&folder()?, options)?;
+    let podman = options.podman.clone().or_else(other_podman).filter(|_| options.kind != Kind::MeshOnly);
+    let lab = Lab::up(&folder()?, &Options { podman, ..options.clone() })?;
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
         test(&Scene { manifest: lab.manifest()?, lab: lab.clone() })
     }));
@@ -66,6 +68,11 @@ pub fn in_lab_now(options: &Options, test: impl FnOnce(&Scene) -> Result<()>) ->
     }
     let removed = lab.down();
     outcome.unwrap_or_else(|panic| panic::resume_unwind(panic)).and(removed)
+}
+
+/// The prefix of the Podman that this run tests instead of the machine's.
+pub fn other_podman() -> Option<PathBuf> {
+    env::var_os("LAB_PODMAN").filter(|prefix| !prefix.is_empty()).map(PathBuf::from)
 }
 
 /// Tests run one at a time: a starved host looks like a dead one.

@@ -7,7 +7,7 @@ use clap::{Args, Parser};
 use coolmesh_schema::names::Region;
 
 use crate::{
-    Kind, Lab, Layout, Options, cluster, door,
+    Kind, Lab, Layout, Options, Signal, cluster, door,
     node::{enter, init},
     relay::{self, Impairment},
     state::Store,
@@ -20,13 +20,27 @@ enum Command {
     /// Make a lab, and return when all is ready
     Up(Up),
     /// Join one more host, and print its name
-    Add(Dir),
+    Add {
+        #[command(flatten)]
+        dir: Dir,
+        /// Put it behind a NAT of its own
+        #[arg(long)]
+        nat: bool,
+    },
     /// Run a command on a node
     On(On),
     /// Cut a node's power
     Off(OneNode),
     /// Boot a node with the same disk
     Boot(OneNode),
+    /// Restart a host's coold, and nothing else
+    Restart {
+        #[command(flatten)]
+        at: OneNode,
+        /// With SIGKILL instead of SIGTERM
+        #[arg(long)]
+        kill: bool,
+    },
     /// Part these nodes from the rest
     Cut {
         #[command(flatten)]
@@ -97,6 +111,9 @@ struct Up {
     /// How many hosts
     #[arg(long, default_value_t = 3)]
     hosts: usize,
+    /// How many of them, the last ones, are each behind a NAT of their own
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    nat: usize,
     /// Hosts take these in turn
     #[arg(long, value_delimiter = ',', default_value = "default")]
     regions: Vec<Region>,
@@ -112,6 +129,20 @@ struct Up {
     /// The cgroups that nodes see [default: the machine's]
     #[arg(long)]
     cgroups: Option<Layout>,
+    /// The MTU of every link between nodes [default: 1500]
+    #[arg(long)]
+    mtu: Option<u16>,
+    /// Run the Podman in this conda-forge prefix [default: the machine's]
+    #[arg(long, value_name = "PREFIX")]
+    podman: Option<PathBuf>,
+    /// A line for a host's config.toml, such as 'host1:ingress_port=8080'; may be repeated
+    #[arg(long = "set", value_name = "HOST:TOML", value_parser = host_setting)]
+    settings: Vec<(String, String)>,
+}
+
+fn host_setting(text: &str) -> Result<(String, String), &'static str> {
+    let (host, setting) = text.split_once(':').ok_or("expected a host, a colon and a line of TOML")?;
+    Ok((host.into(), setting.into()))
 }
 
 pub fn main() -> ExitCode {
@@ -124,7 +155,8 @@ pub fn main() -> ExitCode {
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Up(up) => up.run()?,
-        Command::Add(dir) => println!("{}", dir.open()?.add()?),
+        Command::Add { dir, nat: false } => println!("{}", dir.open()?.add()?),
+        Command::Add { dir, nat: true } => println!("{}", dir.open()?.add_behind_nat()?),
         Command::On(on) => {
             let (lab, code) = on.run()?;
             // The command may have started or stopped coold, or the lab may have gone meanwhile.
@@ -133,6 +165,9 @@ fn execute(command: Command) -> Result<ExitCode> {
         }
         Command::Off(at) => at.dir.open()?.off(&at.node)?,
         Command::Boot(at) => at.dir.open()?.boot(&at.node)?,
+        Command::Restart { at, kill } => {
+            at.dir.open()?.restart_coold(&at.node, if kill { Signal::SIGKILL } else { Signal::SIGTERM })?;
+        }
         Command::Cut { dir, nodes } => dir.open()?.cut(&nodes)?,
         Command::Heal(dir) => dir.open()?.heal()?,
         Command::Link { dir, one, other, impairment } => dir.open()?.link(&one, &other, impairment)?,
@@ -167,13 +202,16 @@ impl On {
 
 impl Up {
     fn run(self) -> Result<()> {
-        let Self { dir, hosts, regions, controls, mesh_only, bare, cgroups } = self;
+        let Self { dir, hosts, nat, regions, controls, mesh_only, bare, cgroups, mtu, podman, settings } =
+            self;
         let kind = match (mesh_only, bare) {
             (true, _) => Kind::MeshOnly,
             (_, true) => Kind::Bare,
             _ => Kind::Cluster,
         };
-        let lab = Lab::up(&dir.dir, &Options { kind, hosts, regions, controls, cgroups, binaries: None })?;
+        let options =
+            Options { kind, hosts, nat, regions, controls, cgroups, mtu, podman, settings, binaries: None };
+        let lab = Lab::up(&dir.dir, &options)?;
         println!("The lab is up; {} describes it.", lab.store.manifest().display());
         Ok(())
     }

@@ -181,6 +181,18 @@ pub fn start_agent(host: Node) -> Result<()> {
         .map(drop)
 }
 
+/// Waits until the host answers through Flux, unless nothing leads there.
+pub fn await_connected(host: Node) -> Result<()> {
+    let control = control_of(host).ok().filter(|control| control.daemon(Service::Flux.name()).is_some());
+    let Some(control) = control.filter(|control| !host.state.parts(host.record, control.record)) else {
+        return Ok(());
+    };
+    let (flux, id) = (Flux::new(flux_socket(control)), enrolment(host).context("it has not joined")?.host_id);
+    wait::until(&format!("{} to connect", host.name()), READY_LIMIT, || {
+        flux.dispatch(&id, &MeshMembers {}).map(drop)
+    })
+}
+
 /// Waits until each of the hosts is connected, holds the others to be alive, and answers on its ingress.
 pub fn await_ready(hosts: &[Node]) -> Result<()> {
     let ids = hosts.iter().map(|host| Ok(enrolment(*host).context("a host has not joined")?.host_id));
@@ -224,6 +236,6 @@ pub fn await_usable(control: Node, hosts: &[Node]) -> Result<()> {
 /// The hosts that a new one can be expected to meet: those that run, and are not cut off.
 pub fn reachable_hosts(node: Node) -> Vec<Node> {
     let hosts = node.state.with_role(Role::Host).map(|record| Node { record, ..node });
-    let is_cut = |host: &Node| node.state.cuts.iter().any(|cut| cut.contains(&host.record.address));
+    let is_cut = |host: &Node| node.state.cuts.iter().any(|cut| cut.contains(&host.record.lan_address()));
     hosts.filter(|host| host.coold().is_some() && !is_cut(host)).collect()
 }

@@ -1,7 +1,7 @@
 //! Loopback ports that lead into the lab.
 //!
-//! The listener is made on the machine and handed to a process on `net`, so the port stays the same
-//! while the node behind it is off, and still leads to a node that is cut off from the others.
+//! The listener is made on the machine and handed to a process on the node's router, so the port stays
+//! the same while the node is off, and still leads to one that is cut off or behind NAT.
 
 use std::{
     io,

@@ -1,7 +1,7 @@
 //! One blocking HTTP request per connection. It speaks HTTP/1.0, so no reply is ever chunked.
 
 use std::{
-    io::{Read, Write},
+    io::{BufRead, BufReader, ErrorKind, Read, Write},
     net::{SocketAddr, TcpStream},
     os::unix::net::UnixStream,
     path::Path,
@@ -10,7 +10,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-const MAX_REPLY_BYTES: u64 = 256 << 20;
+const MAX_HEAD_BYTES: u64 = 64 << 10;
+pub(crate) const MAX_REPLY_BYTES: u64 = 256 << 20;
 
 pub struct Request<'a> {
     pub method: &'a str,
@@ -36,40 +37,71 @@ impl<'a> Request<'a> {
     }
 
     pub fn send(&self, address: SocketAddr) -> Result<Reply> {
-        let stream = TcpStream::connect_timeout(&address, self.patience)
+        let mut stream = TcpStream::connect_timeout(&address, self.patience)
             .with_context(|| format!("cannot connect to {address}"))?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(self.patience))?;
         stream.set_write_timeout(Some(self.patience))?;
-        self.exchange(stream).with_context(|| format!("{} {} at {address}", self.method, self.path))
+        (self.write(&mut stream).and_then(|()| Reply::read(stream)))
+            .with_context(|| format!("{} {} at {address}", self.method, self.path))
     }
 
     pub fn send_local(&self, socket: &Path) -> Result<Reply> {
-        let stream =
+        Reply::read(self.begin_local(socket)?).with_context(|| format!("{} {}", self.method, self.path))
+    }
+
+    /// Sends the request, and leaves its reply to be read.
+    pub(crate) fn begin_local(&self, socket: &Path) -> Result<UnixStream> {
+        let mut stream =
             UnixStream::connect(socket).with_context(|| format!("cannot connect to {}", socket.display()))?;
         stream.set_read_timeout(Some(self.patience))?;
         stream.set_write_timeout(Some(self.patience))?;
-        self.exchange(stream).with_context(|| format!("{} {}", self.method, self.path))
+        self.write(&mut stream).with_context(|| format!("{} {}", self.method, self.path))?;
+        Ok(stream)
     }
 
-    fn exchange(&self, mut stream: impl Read + Write) -> Result<Reply> {
+    fn write(&self, stream: &mut impl Write) -> Result<()> {
         let Self { method, host, path, content_type, body, .. } = self;
         let head = format!(
             "{method} {path} HTTP/1.0\r\nHost: {host}\r\nConnection: close\r\n\
              Content-Type: {content_type}\r\nContent-Length: {}\r\n\r\n",
             body.len()
         );
-        stream.write_all(&[head.as_bytes(), body].concat())?;
-        let mut bytes = Vec::new();
-        stream.take(MAX_REPLY_BYTES).read_to_end(&mut bytes)?;
-        let text = String::from_utf8_lossy(&bytes);
-        let (head, body) = text.split_once("\r\n\r\n").context("the connection closed with no reply")?;
-        let status = head.split(' ').nth(1).and_then(|code| code.parse().ok()).context("this is not HTTP")?;
-        Ok(Reply { status, body: body.into(), head: head.into() })
+        match stream.write_all(&[head.as_bytes(), body].concat()) {
+            // A server may refuse a body before it has read all of it, and its reply says why.
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            written => Ok(written?),
+        }
     }
 }
 
 impl Reply {
+    pub(crate) fn read(stream: impl Read) -> Result<Self> {
+        let mut reader = BufReader::new(stream);
+        Self::read_head(&mut reader)?.read_body(reader)
+    }
+
+    /// A reply whose body is still in the reader.
+    pub(crate) fn read_head(reader: &mut impl BufRead) -> Result<Self> {
+        let (mut head, mut reader) = (Vec::new(), reader.take(MAX_HEAD_BYTES));
+        while !head.ends_with(b"\r\n\r\n") {
+            ensure!(reader.read_until(b'\n', &mut head)? > 0, "the connection closed with no reply");
+        }
+        let head = String::from_utf8_lossy(&head).into_owned();
+        let status = head.split(' ').nth(1).and_then(|code| code.parse().ok()).context("this is not HTTP")?;
+        Ok(Self { status, body: String::new(), head })
+    }
+
+    pub(crate) fn read_body(self, reader: impl Read) -> Result<Self> {
+        // A server that closes with some of the request unread resets the connection after its reply.
+        let length = self.header("Content-Length").and_then(|length| length.parse::<u64>().ok());
+        let mut bytes = Vec::new();
+        reader.take(length.unwrap_or(u64::MAX).min(MAX_REPLY_BYTES)).read_to_end(&mut bytes)?;
+        let got = bytes.len() as u64;
+        ensure!(length.is_none_or(|length| length == got), "the reply ended after {got} bytes of its body");
+        Ok(Self { body: String::from_utf8_lossy(&bytes).into_owned(), ..self })
+    }
+
     /// Fails unless the status is 2xx.
     pub fn checked(self) -> Result<Self> {
         ensure!((200..300).contains(&self.status), "HTTP {}: {}", self.status, self.body.trim());

@@ -1,4 +1,4 @@
-//! The lab's registry, and the images in it, which are made from the machine's own programs.
+//! The lab's registries, and the images in them, which are made from the machine's own programs.
 
 use std::{
     env, fs, io,
@@ -20,25 +20,42 @@ use crate::{
     wait,
 };
 
-pub const REGISTRY: SocketAddrV4 = SocketAddrV4::new(network::ROUTER, 5000);
+const REGISTRY: SocketAddrV4 = SocketAddrV4::new(network::ROUTER, 5000);
+/// Serves the same storage, to those who know the password in `assets/htpasswd`.
+const PRIVATE_REGISTRY: SocketAddrV4 = SocketAddrV4::new(network::ROUTER, 5001);
+pub const REGISTRY_USER: &str = "lab";
+pub const REGISTRY_PASSWORD: &str = "lab-password";
 /// busybox httpd on port 80, with every applet.
 pub const WEB: &str = "198.51.100.1:5000/web:1";
+/// The same under another id, behind the password.
+pub const PRIVATE: &str = "198.51.100.1:5001/private:1";
 pub const CADDY: &str = "198.51.100.1:5000/caddy:1";
 /// What the web image serves at `/`.
 pub const WEB_PAGE: &str = "Hello from the coolmesh lab\n";
 
 const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 
-/// Returns once both images can be pulled.
+/// Returns once every image can be pulled.
 pub fn serve(router: Node) -> Result<()> {
-    fs::write(router.outside("/var/lib/registry.yml"), include_str!("../assets/registry.yml"))?;
-    router.start_daemon("registry", ["docker-registry", "serve", "/var/lib/registry.yml"], Stdio::null())?;
-    wait::each([("web", web as fn() -> Result<Image>), ("caddy", caddy)], |(name, make)| {
+    let open = include_str!("../assets/registry.yml");
+    let private = open.replace(&REGISTRY.to_string(), &PRIVATE_REGISTRY.to_string())
+        + "auth:\n  htpasswd:\n    realm: lab\n    path: /var/lib/htpasswd\n";
+    fs::write(router.outside("/var/lib/htpasswd"), include_str!("../assets/htpasswd"))?;
+    wait::each(
+        [("registry", open, REGISTRY), ("private-registry", &private, PRIVATE_REGISTRY)],
+        |registry| {
+            let (name, settings, address) = registry;
+            let file = format!("/var/lib/{name}.yml");
+            fs::write(router.outside(&file), settings)?;
+            router.start_daemon(name, ["docker-registry", "serve", &file], Stdio::null())?;
+            let ask = || Request::get("registry", "/v2/").send(address.into());
+            router.in_network(|| wait::until(&format!("{name} to answer"), Duration::from_secs(30), ask))
+        },
+    )?;
+    let images = [("web", web as fn() -> Result<Image>), ("private", private_web), ("caddy", caddy)];
+    wait::each(images, |(name, make)| {
         let image = make().with_context(|| format!("cannot make the image {name}"))?;
-        router.in_network(|| {
-            wait::until("the registry", Duration::from_secs(30), || send("GET", "/v2/", "text/plain", &[]))?;
-            image.push(name).with_context(|| format!("cannot push the image {name}"))
-        })
+        router.in_network(|| image.push(name)).with_context(|| format!("cannot push the image {name}"))
     })?;
     Ok(())
 }
@@ -67,6 +84,12 @@ fn web() -> Result<Image> {
     }
     image.add("www/index.html", 0o644, WEB_PAGE.as_bytes())?;
     image.add("www/cgi-bin/info", 0o755, include_bytes!("../assets/info.cgi"))?;
+    Ok(image)
+}
+
+fn private_web() -> Result<Image> {
+    let mut image = web()?;
+    image.config["Labels"] = json!({"private": "true"});
     Ok(image)
 }
 

@@ -11,7 +11,6 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use coolmesh_schema::names::Region;
-use nix::sys::signal::Signal;
 
 use crate::{
     cluster::{self, Service},
@@ -72,6 +71,16 @@ impl Lab {
         self.with_node(node, |node| node.in_network(work))
     }
 
+    /// The same, in the network namespace of a container that runs on the host.
+    pub fn in_container<T: Send>(
+        &self,
+        host: &str,
+        container: &str,
+        work: impl FnOnce() -> Result<T> + Send,
+    ) -> Result<T> {
+        self.with_node(host, |host| host.in_container(container, work))
+    }
+
     /// Where the machine finds a file that the node keeps under `/var`.
     pub fn path(&self, node: &str, path: &str) -> Result<PathBuf> {
         self.with_node(node, |node| Ok(node.outside(path)))
@@ -109,7 +118,7 @@ impl Lab {
 
     fn with_power(&self, name: &str, switch: impl FnOnce(Node) -> Result<()>) -> Result<()> {
         let switched = self.with_node(name, |node| {
-            ensure!(node.record.role != Role::Net, "{NET} is the lab's own network, and stays on");
+            ensure!(!node.record.role.is_router(), "{name} is the lab's own network, and stays on");
             let _lock = state::lock(&node.dir())?;
             switch(node)
         });
@@ -123,7 +132,7 @@ impl Lab {
             let side = nodes.iter().map(|name| {
                 let node = state.node(name.as_ref())?;
                 ensure!(node.role != Role::Net, "{NET} is the lab's own network, and cannot be cut off");
-                Ok(node.address)
+                Ok(node.lan_address())
             });
             let side = side.collect::<Result<BTreeSet<_>>>()?;
             state.cuts.push(side);
@@ -176,23 +185,6 @@ impl Lab {
         })
     }
 
-    /// Starts one of the control node's programs, unless it runs, and returns once it answers.
-    pub fn start(&self, service: Service) -> Result<()> {
-        self.with_node(CONTROL, |control| cluster::start(control, service))
-    }
-
-    /// Sends it the signal, and returns once it has ended.
-    pub fn stop(&self, service: Service, signal: Signal) -> Result<()> {
-        self.with_node(CONTROL, |control| {
-            control.daemon(service.name()).map_or(Ok(()), |found| found.end(signal))
-        })
-    }
-
-    /// Its pid, as seen outside the lab, while it runs.
-    pub fn pid(&self, service: Service) -> Result<Option<i32>> {
-        self.with_node(CONTROL, |control| Ok(control.daemon(service.name()).map(|found| found.pid)))
-    }
-
     /// The last lines of every log on every node, for the report of a failure.
     pub fn log_tails(&self, lines: usize) -> String {
         let Ok(state) = self.store.load() else { return String::new() };
@@ -224,6 +216,7 @@ fn describe(store: &Store, state: &State) -> Manifest {
             name: host.name().into(),
             region: host.record.region.clone(),
             address: host.record.address,
+            public_address: host.record.nat.as_ref().map(|nat| nat.address),
             pid: host.coold().map(|coold| coold.pid),
             dns: enrolment.as_ref().map(|enrolment| cluster::dns(host, enrolment)),
             id: enrolment.map(|enrolment| enrolment.host_id),

@@ -11,10 +11,13 @@ mod flux;
 pub mod http;
 mod images;
 mod lab;
+mod load;
 mod manifest;
 mod network;
 mod node;
+mod options;
 mod process;
+mod programs;
 mod relay;
 mod run;
 mod setup;
@@ -24,13 +27,17 @@ pub mod wait;
 pub use cgroups::Layout;
 pub use cli::main;
 pub use cluster::Service;
-pub use flux::Flux;
-pub use images::{CADDY as CADDY_IMAGE, WEB as WEB_IMAGE, WEB_PAGE};
+pub use flux::{Answer, Call, Flux, Pending, Streamed, Transcript};
+pub use images::{
+    CADDY as CADDY_IMAGE, PRIVATE as PRIVATE_IMAGE, REGISTRY_PASSWORD, REGISTRY_USER, WEB as WEB_IMAGE,
+    WEB_PAGE,
+};
 pub use lab::Lab;
+pub use load::{Load, Tally};
 pub use manifest::{Control, Host, Manifest};
 pub use nix::sys::signal::Signal;
 pub use node::SYSTEM_PATH;
+pub use options::{Options, binaries};
 pub use relay::Impairment;
 pub use run::{Finished, Run};
-pub use setup::{Options, binaries};
 pub use state::{CONTROL, Kind, NET};

@@ -36,8 +36,10 @@ pub struct Host {
     /// Absent until it has joined.
     pub id: Option<HostId>,
     pub region: Region,
-    /// Where other nodes reach it.
+    /// Its own. Other nodes reach it there, unless it is behind NAT.
     pub address: Ipv4Addr,
+    /// Where its packets seem to come from, if it is behind NAT.
+    pub public_address: Option<Ipv4Addr>,
     /// coold's, as seen outside the lab, while it runs.
     pub pid: Option<i32>,
     /// The bridge's gateway, inside the node; in a mesh-only lab, a loopback port.

@@ -1,98 +1,35 @@
 //! Making a lab, growing it, and removing it.
 
 use std::{
-    env, fs, io,
+    fs, io,
+    iter::repeat_n,
     net::{Ipv4Addr, TcpListener, UdpSocket},
     os::unix::fs::{DirBuilderExt, symlink},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use coolmesh_schema::names::Region;
 use nix::{sys::signal::Signal, unistd::geteuid};
 
 use crate::{
     Lab,
-    cgroups::{Cgroups, Layout},
+    cgroups::Cgroups,
     cluster::{self, PORTS_PER_NODE, Service},
     door, images, network,
     node::Node,
-    state::{self, CONTROL, Kind, NET, Role, State, Store},
+    options::{Options, binaries},
+    state::{self, CONTROL, Kind, NET, Place, Role, State, Store},
     wait,
 };
 
 /// How many hosts join at once. More would starve each other on a small machine.
 const JOINING_AT_ONCE: usize = 8;
 
-#[derive(Debug, Clone)]
-pub struct Options {
-    pub kind: Kind,
-    pub hosts: usize,
-    /// Hosts take these in turn.
-    pub regions: Vec<Region>,
-    pub controls: usize,
-    /// What nodes see; by default, what the machine has.
-    pub cgroups: Option<Layout>,
-    /// The folder of `lab`, `coolmesh`, `flux` and `coold`; by default, [`binaries`].
-    pub binaries: Option<PathBuf>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            kind: Kind::Cluster,
-            hosts: 3,
-            regions: Vec::new(),
-            controls: 1,
-            cgroups: None,
-            binaries: None,
-        }
-    }
-}
-
-/// The folder that holds `lab`: this program's own or, for a test, the one above.
-pub fn binaries() -> Result<PathBuf> {
-    let program = env::current_exe()?;
-    let found = program.ancestors().skip(1).take(2).find(|dir| dir.join("lab").is_file());
-    Ok(found
-        .with_context(|| format!("there is no `lab` beside {}; build it first", program.display()))?
-        .into())
-}
-
-impl Options {
-    fn check(&self, binaries: &Path) -> Result<()> {
-        ensure!(self.controls == 1, "a lab has one control node: the control plane does not run on several");
-        ensure!(
-            (1..=network::MAX_HOSTS).contains(&self.hosts),
-            "a lab has 1 to {} hosts",
-            network::MAX_HOSTS
-        );
-        for program in ["coolmesh", "flux", "coold"].iter().filter(|_| self.kind != Kind::Bare) {
-            ensure!(
-                binaries.join(program).is_file(),
-                "{program} is not in {}; build it first",
-                binaries.display()
-            );
-        }
-        if self.kind == Kind::MeshOnly {
-            ensure!(self.cgroups.is_none(), "a mesh-only lab has no cgroups");
-            return Ok(());
-        }
-        ensure!(geteuid().is_root(), "the lab makes namespaces and cgroups, so it must run as root");
-        let needed = ["podman", "catatonit", "docker-registry", "caddy"].map(|name| (name, name));
-        let others = [("ip", "iproute2"), ("nft", "nftables"), ("busybox", "busybox-static")];
-        needed
-            .into_iter()
-            .chain(others)
-            .try_for_each(|(name, package)| images::program(name, package).map(drop))
-    }
-}
-
 impl Lab {
     /// Makes a lab in `dir`, and returns when all is ready. A failure leaves nothing behind.
     pub fn up(dir: &Path, options: &Options) -> Result<Self> {
         let lab = Self::claim(dir, options)?;
-        match lab.build(options.hosts) {
+        match lab.build(options) {
             Ok(()) => Ok(lab),
             Err(error) => {
                 let logs = lab.log_tails(15);
@@ -115,6 +52,8 @@ impl Lab {
             shortcut: Path::new(if geteuid().is_root() { "/run" } else { "/tmp" }).join(&name),
             made_dir: !dir.exists(),
             cgroups: isolated.then(|| Cgroups::find(&name, options.cgroups)).transpose()?,
+            podman: options.podman.as_deref().map(Path::canonicalize).transpose()?,
+            mtu: options.mtu,
             regions: if options.regions.is_empty() { vec![default_region] } else { options.regions.clone() },
             nodes: Vec::new(),
             cuts: Vec::new(),
@@ -132,15 +71,18 @@ impl Lab {
         Ok(Self { store })
     }
 
-    fn build(&self, hosts: usize) -> Result<()> {
+    fn build(&self, options: &Options) -> Result<()> {
         let state = self.store.load()?;
         symlink(self.store.nodes(), &state.shortcut)?;
         if let Some(cgroups) = &state.cgroups {
             cgroups.create_lab()?;
-            self.start_new(&self.add_node(Role::Net)?)?;
+            self.start_new(&self.add_node(Place::Net)?)?;
         }
-        let control = (state.kind != Kind::Bare).then(|| self.add_node(Role::Control)).transpose()?;
-        let hosts = (0..hosts).map(|_| self.add_node(Role::Host)).collect::<Result<Vec<_>>>()?;
+        let control = (state.kind != Kind::Bare).then(|| self.add_node(Place::Control)).transpose()?;
+        let places = repeat_n(Place::Host, options.hosts - options.nat);
+        let places = places.chain(repeat_n(Place::HostBehindNat, options.nat));
+        let hosts = places.map(|place| self.add_node(place)).collect::<Result<Vec<_>>>()?;
+        options.settings.iter().try_for_each(|(host, settings)| self.configure(host, settings))?;
         let registry = state.cgroups.is_some().then(|| NET.to_owned());
         wait::each(registry.iter().chain(&control).chain(&hosts), |name| {
             if name == NET { self.with_node(NET, images::serve) } else { self.start_new(name) }
@@ -150,6 +92,14 @@ impl Lab {
 
     /// Joins one more host, and gives its name.
     pub fn add(&self) -> Result<String> {
+        self.add_host(Place::Host)
+    }
+
+    pub fn add_behind_nat(&self) -> Result<String> {
+        self.add_host(Place::HostBehindNat)
+    }
+
+    fn add_host(&self, place: Place) -> Result<String> {
         // One at a time, as a mesh-only lab's control plane runs only for as long as this does.
         let _lock = state::lock(&self.store.dir)?;
         if self.store.load()?.kind == Kind::Cluster {
@@ -157,45 +107,44 @@ impl Lab {
                 self.with_node(CONTROL, |control| Ok(control.daemon(Service::ControlPlane.name())))?;
             ensure!(running.is_some(), "a host cannot join while the control plane is not running");
         }
-        let name = self.add_node(Role::Host)?;
+        let name = self.add_node(place)?;
         self.start_new(&name)?;
         self.join(std::slice::from_ref(&name))?;
         Ok(name)
     }
 
-    fn add_node(&self, role: Role) -> Result<String> {
-        let name = self.store.update(|state| {
+    fn add_node(&self, place: Place) -> Result<String> {
+        self.store.update(|state| {
             let first_port = (state.kind == Kind::MeshOnly).then(|| free_ports(state)).transpose()?;
-            let record = state.add_node(role)?;
+            let record = state.add_node(place)?;
             record.first_port = first_port;
             let name = record.name.clone();
             if !state.links.is_empty() {
                 network::apply(Node::new(&self.store, state, NET)?)?;
             }
             Ok(name)
-        })?;
-        self.with_node(&name, |node| {
+        })
+    }
+
+    /// A node's first boot, after that of its own router.
+    fn start_new(&self, name: &str) -> Result<()> {
+        self.with_node(name, |node| {
+            let role = node.record.role;
+            if let Some(nat) = &node.record.nat {
+                self.start_new(&nat.node)?;
+            }
             fs::create_dir_all(node.outside("daemons"))?;
             if role == Role::Control {
                 fs::create_dir_all(node.outside("/run/coolify"))?;
             }
-            Ok(())
-        })?;
-        Ok(name)
-    }
-
-    /// A node's first boot.
-    fn start_new(&self, name: &str) -> Result<()> {
-        self.with_node(name, |node| {
-            let role = node.record.role;
             if node.is_isolated() {
                 node.power_on()?;
                 network::plug(node)?;
             }
-            if node.is_isolated() && role != Role::Net {
+            if node.is_isolated() && !role.is_router() {
                 let port = if role == Role::Control { cluster::API_PORT } else { 80 };
                 let door = door::open(
-                    Node::new(node.store, node.state, NET)?,
+                    Node::new(node.store, node.state, node.record.router())?,
                     name,
                     (node.record.address, port).into(),
                 )?;

@@ -44,6 +44,10 @@ pub struct State {
     pub made_dir: bool,
     /// Absent when the nodes are plain processes.
     pub cgroups: Option<Cgroups>,
+    /// The prefix of the Podman that nodes run instead of the machine's.
+    pub podman: Option<PathBuf>,
+    /// Of every link between nodes, if not Ethernet's.
+    pub mtu: Option<u16>,
     pub regions: Vec<Region>,
     pub nodes: Vec<NodeRecord>,
     /// Each set is parted from every node outside it.
@@ -55,8 +59,16 @@ pub struct State {
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     Net,
+    /// The router of one host.
+    Nat,
     Control,
     Host,
+}
+
+impl Role {
+    pub fn is_router(self) -> bool {
+        matches!(self, Self::Net | Self::Nat)
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -69,6 +81,27 @@ pub struct NodeRecord {
     pub door: Option<SocketAddr>,
     /// The first of its own run of loopback ports, in a mesh-only lab.
     pub first_port: Option<u16>,
+    pub nat: Option<Nat>,
+}
+
+/// The router that a host is hidden behind.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Nat {
+    pub node: String,
+    /// On the LAN.
+    pub address: Ipv4Addr,
+}
+
+impl NodeRecord {
+    /// The source of its packets, as `net` sees them.
+    pub fn lan_address(&self) -> Ipv4Addr {
+        self.nat.as_ref().map_or(self.address, |nat| nat.address)
+    }
+
+    /// The node at the other end of its cable.
+    pub fn router(&self) -> &str {
+        self.nat.as_ref().map_or(NET, |nat| &nat.node)
+    }
 }
 
 /// The traffic between two regions, which passes through a relay.
@@ -91,19 +124,43 @@ impl State {
         self.nodes.iter().filter(move |node| node.role == role)
     }
 
+    /// Whether a cut lies between the two.
+    pub fn parts(&self, one: &NodeRecord, other: &NodeRecord) -> bool {
+        self.cuts.iter().any(|cut| cut.contains(&one.lan_address()) != cut.contains(&other.lan_address()))
+    }
+
     /// Names and places one more node. Hosts take the regions in turn; the rest are in the first.
-    pub fn add_node(&mut self, role: Role) -> Result<&mut NodeRecord> {
-        let earlier = self.with_role(role).count();
-        ensure!(earlier < network::MAX_HOSTS, "a lab holds at most {} hosts", network::MAX_HOSTS);
-        let (name, address) = match role {
-            Role::Net => (NET.into(), network::ROUTER),
-            Role::Control => (CONTROL.into(), network::CONTROL),
-            Role::Host => (format!("host{}", earlier + 1), network::host_address(earlier)),
+    pub fn add_node(&mut self, place: Place) -> Result<&mut NodeRecord> {
+        let hosts = self.with_role(Role::Host).count();
+        ensure!(hosts < network::MAX_HOSTS, "a lab holds at most {} hosts", network::MAX_HOSTS);
+        let (name, role, address, turn) = match place {
+            Place::Net => (NET.into(), Role::Net, network::ROUTER, 0),
+            Place::Control => (CONTROL.into(), Role::Control, network::CONTROL, 0),
+            Place::Host | Place::HostBehindNat => {
+                (format!("host{}", hosts + 1), Role::Host, network::host_address(hosts), hosts)
+            }
         };
         let address = if self.kind == Kind::MeshOnly { Ipv4Addr::LOCALHOST } else { address };
-        let region = self.regions[earlier % self.regions.len()].clone();
-        Ok(self.nodes.push_mut(NodeRecord { name, role, region, address, door: None, first_port: None }))
+        let region = self.regions[turn % self.regions.len()].clone();
+        let mut record = NodeRecord { name, role, region, address, door: None, first_port: None, nat: None };
+        if place == Place::HostBehindNat {
+            ensure!(self.kind != Kind::MeshOnly, "a mesh-only lab runs on loopback, which has no NAT");
+            // The router takes the host's place on the LAN.
+            let node = format!("nat{}", hosts + 1);
+            self.nodes.push(NodeRecord { name: node.clone(), role: Role::Nat, ..record.clone() });
+            (record.address, record.nat) = (network::private_address(hosts), Some(Nat { node, address }));
+        }
+        Ok(self.nodes.push_mut(record))
     }
+}
+
+/// Where a new node goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Net,
+    Control,
+    Host,
+    HostBehindNat,
 }
 
 /// A lab's folder. It owns `lab.json` and `nodes/` there, and nothing else.

@@ -35,6 +35,8 @@ use crate::{
 const DISK: [&str; 4] = ["/var/lib", "/var/cache", "/var/log", "/var/tmp"];
 pub const HOME: &str = "/var/lib/home";
 const UNIFIED_CONTROLLERS: &str = "/sys/fs/cgroup/unified/cgroup.controllers";
+/// Where a node finds the prefix of a Podman that is not the machine's. Two assets name it too.
+const PODMAN_PREFIX: &str = "/run/lab/podman";
 const PAUSE: &str = "catatonit";
 
 /// Runs in a process of its own, which leaves the node's init behind.
@@ -87,6 +89,7 @@ fn mount_disk(node: Node) -> Result<()> {
     fresh("proc", "/proc", "")?;
     // The lab and the programs may lie under a folder that is about to be covered.
     let (lab, binaries) = (File::open(&node.store.dir)?, File::open(&node.state.binaries)?);
+    let podman = node.state.podman.as_ref().map(File::open).transpose()?;
     let held = |dir: &File| format!("/proc/self/fd/{}", dir.as_raw_fd());
     env::set_current_dir(node.dir())?;
     fresh("tmpfs", "/run", "mode=755")?;
@@ -94,6 +97,10 @@ fn mount_disk(node: Node) -> Result<()> {
     fs::create_dir("/run/lock")?;
     bind(&held(&binaries), Path::new(BINARIES))?;
     bind(".", Path::new(FOLDER))?;
+    if let Some(prefix) = &podman {
+        bind(&held(prefix), Path::new(PODMAN_PREFIX))?;
+        cover_podman()?;
+    }
     for dir in ["etc", "etc.work"] {
         fs::create_dir_all(dir)?;
     }
@@ -110,6 +117,14 @@ fn mount_disk(node: Node) -> Result<()> {
         bind(&held(&lab), &node.store.dir)?;
     }
     Ok(())
+}
+
+/// However `podman` is called on this node, the prefix's runs.
+fn cover_podman() -> Result<()> {
+    let wrapper = "/run/lab/podman-wrapper";
+    fs::write(wrapper, include_str!("../../assets/podman"))?;
+    fs::set_permissions(wrapper, fs::Permissions::from_mode(0o755))?;
+    bind(wrapper, &images::program("podman", "podman")?)
 }
 
 /// A `/sys` that shows this node's links and cgroups.
@@ -150,14 +165,14 @@ fn install(node: Node) -> Result<()> {
         ("/etc/hosts", format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {name}\n")),
         // Nothing listens there, so outside names fail at once.
         ("/etc/resolv.conf", format!("nameserver {}\n", network::ROUTER)),
-        (
-            "/etc/containers/registries.conf",
-            format!("[[registry]]\nlocation = \"{}\"\ninsecure = true\n", images::REGISTRY),
-        ),
+        ("/etc/containers/registries.conf", include_str!("../../assets/registries.conf").into()),
     ] {
         // It may be a link to a file that is the machine's.
         remove(Path::new(path))?;
         fs::write(path, text).with_context(|| format!("cannot write {path}"))?;
+    }
+    if node.state.podman.is_some() {
+        fs::write("/etc/containers/containers.conf", include_str!("../../assets/containers.conf"))?;
     }
     Ok(fs::create_dir_all(HOME)?)
 }
@@ -172,7 +187,7 @@ fn set_sysctls(role: Role) -> Result<()> {
             Ok(())
         }
     };
-    set("ipv4/ip_forward", if role == Role::Net { "1" } else { "0" })?;
+    set("ipv4/ip_forward", if role.is_router() { "1" } else { "0" })?;
     for table in ["iptables", "ip6tables", "arptables"] {
         set(&format!("bridge/bridge-nf-call-{table}"), "0")?;
     }

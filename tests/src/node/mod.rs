@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::{
     sched::{CloneFlags, setns},
     sys::signal::Signal,
@@ -177,13 +177,14 @@ impl<'a> Node<'a> {
         if !self.is_isolated() {
             return work();
         }
-        let namespace = File::open(self.init()?.path("ns/net"))?;
-        thread::scope(|scope| {
-            wait::joined(scope.spawn(|| {
-                setns(namespace, CloneFlags::CLONE_NEWNET).context("cannot enter a node's network")?;
-                work()
-            }))
-        })
+        in_namespace(&self.init()?.path("ns/net"), work)
+    }
+
+    pub fn in_container<T: Send>(&self, name: &str, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let mut inspect = self.command("podman");
+        let pid = inspect.args(["container", "inspect", "--format={{.State.Pid}}", "--", name]).run()?;
+        ensure!(pid.trim() != "0", "{name} is not running on {}", self.name());
+        in_namespace(&self.init()?.path(&format!("root/proc/{}/ns/net", pid.trim())), work)
     }
 
     /// The logs of what the lab started, and of what coolmesh keeps in its data folder.
@@ -193,6 +194,16 @@ impl<'a> Node<'a> {
         logs.sort();
         logs
     }
+}
+
+fn in_namespace<T: Send>(network: &Path, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let namespace = File::open(network).with_context(|| format!("cannot open {}", network.display()))?;
+    thread::scope(|scope| {
+        wait::joined(scope.spawn(|| {
+            setns(namespace, CloneFlags::CLONE_NEWNET).context("cannot enter a network namespace")?;
+            work()
+        }))
+    })
 }
 
 fn entries(dir: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {

@@ -1,5 +1,8 @@
 //! The lab keeps its own promises, on which every other test rests.
 
+mod nat;
+mod programs;
+
 use std::{
     fs,
     io::{ErrorKind, Read},
@@ -27,8 +30,11 @@ fn saved(dir: &Path) -> Result<Manifest> {
 }
 
 fn reaches(scene: &Scene, from: &str, to: &str) -> Result<bool> {
-    let address = scene.manifest.host(to)?.address.to_string();
-    Ok(scene.on(from, "busybox")?.args(["ping", "-c1", "-W1", &address]).finish()?.status.success())
+    pings(scene, from, scene.manifest.host(to)?.address)
+}
+
+fn pings(scene: &Scene, from: &str, to: Ipv4Addr) -> Result<bool> {
+    Ok(scene.on(from, "busybox")?.args(["ping", "-c1", "-W1", &to.to_string()]).finish()?.status.success())
 }
 
 #[test]
@@ -190,6 +196,12 @@ fn bad_requests_are_refused_with_their_cause() -> Result<()> {
         let (_turn, dir) = (take_turn()?, folder()?);
         refused(&dir, &["up", "--controls", "2"], "one control node")?;
         refused(&dir, &["up", "--hosts", "0"], "1 to 240 hosts")?;
+        refused(&dir, &["up", "--hosts", "2", "--nat", "2"], "at least one host must be left outside NAT")?;
+        refused(&dir, &["up", "--mesh-only", "--nat", "1"], "a mesh-only lab has no NAT")?;
+        refused(&dir, &["up", "--mtu", "575"], "from 576 to 9000")?;
+        refused(&dir, &["up", "--podman", "/nowhere"], "/nowhere/bin/podman is missing")?;
+        refused(&dir, &["up", "--mesh-only", "--set", "host9:a=1"], "there is no node \"host9\"")?;
+        refused(&dir, &["up", "--mesh-only", "--set", "host1:a"], "the settings for host1")?;
         refused(&dir, &["add"], "there is no lab")?;
         assert!(!dir.exists());
     }
@@ -197,6 +209,7 @@ fn bad_requests_are_refused_with_their_cause() -> Result<()> {
         refused(scene.dir(), &["up", "--bare"], "already holds a lab")?;
         refused(scene.dir(), &["off", "host9"], "the nodes are net, host1")?;
         refused(scene.dir(), &["off", "net"], "stays on")?;
+        refused(scene.dir(), &["restart", "host1"], "coold does not run on host1")?;
         refused(scene.dir(), &["link", "default", "mars", "--delay", "1"], "no region mars")?;
         refused(scene.dir(), &["link", "a", "b", "--delay", "1", "--loss", "101"], "from 0 to 100")?;
         scene.off("host1")?;
