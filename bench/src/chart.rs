@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::report::{Report, Row, Target, Verdict};
+use crate::report::{Report, Row, Verdict};
 
 const WIDTH: usize = 900;
 const PANEL_HEIGHT: usize = 70;
@@ -10,12 +10,13 @@ const BAR_START: f64 = 210.0;
 const BAR_LENGTH: f64 = 560.0;
 
 pub fn draw(report: &Report) -> String {
-    let height = report.rows.len() * PANEL_HEIGHT + 60;
+    let rows: Vec<_> = report.rows.iter().filter(|row| row.verdict != Verdict::NoTarget).collect();
+    let height = rows.len() * PANEL_HEIGHT + 60;
     let mut svg = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {WIDTH} {height}' font-family='sans-serif' \
          font-size='12' fill='#222'>\n<rect width='100%' height='100%' fill='#fff'/>\n"
     );
-    for (index, row) in report.rows.iter().enumerate() {
+    for (index, row) in rows.into_iter().enumerate() {
         let _ =
             writeln!(svg, "<g transform='translate(0 {})'>\n{}</g>", index * PANEL_HEIGHT + 8, panel(row));
     }
@@ -28,7 +29,7 @@ pub fn draw(report: &Report) -> String {
 fn panel(Row { check, limit, verdict, .. }: &Row) -> String {
     let colour = if *verdict == Verdict::Missed { "#c2410c" } else { "#1d4ed8" };
     let mut bars = vec![("coolmesh", Some(check.measured), colour)];
-    if let Target::Relative { to, measured, .. } = check.target {
+    if let Some((to, measured)) = check.target.reference() {
         bars.push((to, measured, "#9ca3af"));
     }
     let most = bars.iter().filter_map(|bar| bar.1).chain(*limit).fold(f64::MIN_POSITIVE, f64::max);

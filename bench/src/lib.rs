@@ -2,6 +2,7 @@
 
 mod benchmarks;
 mod chart;
+mod load;
 mod measure;
 mod process;
 mod report;
@@ -41,11 +42,20 @@ struct Arguments {
     /// Also draw the results as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
+    /// Be the server that `calls` compares with
+    #[arg(long, hide = true)]
+    serve_echo: bool,
 }
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let outcome = if sandbox::is_inside() { run(&arguments) } else { sandbox::run_inside() };
+    let outcome = if arguments.serve_echo {
+        systems::echo::serve().map(|()| ExitCode::SUCCESS)
+    } else if sandbox::is_inside() {
+        run(&arguments)
+    } else {
+        sandbox::run_inside()
+    };
     outcome.unwrap_or_else(|error| {
         eprintln!("bench: {error:#}");
         ExitCode::FAILURE

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use coolmesh_lab::wait;
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
@@ -21,6 +22,7 @@ const TICK: Duration = Duration::from_millis(10);
 pub struct Daemon {
     child: Child,
     log: PathBuf,
+    is_stopped: bool,
 }
 
 impl Daemon {
@@ -31,11 +33,19 @@ impl Daemon {
         command.env_clear().current_dir(folder).process_group(0);
         let child = (command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn())
             .with_context(|| format!("cannot run {}", command.get_program().display()))?;
-        Ok(Self { child, log })
+        Ok(Self { child, log, is_stopped: false })
     }
 
     pub fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id().cast_signed())
+    }
+
+    /// Asks it to end, and returns once it has.
+    pub fn stop(&mut self) -> Result<()> {
+        killpg(self.pid(), Signal::SIGTERM)?;
+        wait::until("its end", Duration::from_secs(60), || self.child.try_wait()?.context("it runs"))?;
+        self.is_stopped = true;
+        Ok(())
     }
 
     /// For the report of a failure.
@@ -48,8 +58,11 @@ impl Daemon {
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        let _ = killpg(self.pid(), Signal::SIGKILL);
-        let _ = self.child.wait();
+        // Once it has been waited for, its pid may be another's.
+        if !self.is_stopped {
+            let _ = killpg(self.pid(), Signal::SIGKILL);
+            let _ = self.child.wait();
+        }
     }
 }
 
@@ -61,14 +74,51 @@ pub fn resident_mib(pid: Pid) -> Result<f64> {
 
 /// In user and kernel mode, over all threads.
 pub fn cpu_time(pid: Pid) -> Result<Duration> {
-    parse_cpu_time(&fs::read_to_string(format!("/proc/{pid}/stat"))?)
-        .with_context(|| format!("process {pid} has ended"))
+    Ok(Stat::of(pid)?.own_time)
 }
 
-fn parse_cpu_time(stat: &str) -> Option<Duration> {
-    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    let ticks = |index: usize| fields.get(index)?.parse::<u32>().ok();
-    (fields[0] != "Z").then_some(TICK * (ticks(11)? + ticks(12)?))
+pub fn cpu_time_with_ended_children(pid: Pid) -> Result<Duration> {
+    Stat::of(pid).map(|stat| stat.own_time + stat.childrens_time)
+}
+
+/// Those that run now, each with its program's name and first word, such as `podman system`.
+pub fn children(parent: Pid) -> Result<Vec<(String, Pid)>> {
+    let pids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let pids = pids.map(Pid::from_raw).filter(|&pid| Stat::of(pid).is_ok_and(|stat| stat.parent == parent));
+    let named = |pid| {
+        let line = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
+        let mut words = line.split('\0');
+        let program = words.next()?.rsplit('/').next()?;
+        let verb = words.find(|word| word.starts_with(char::is_alphabetic));
+        Some(([program].into_iter().chain(verb).collect::<Vec<_>>().join(" "), pid))
+    };
+    Ok(pids.filter_map(named).collect())
+}
+
+#[derive(Debug, PartialEq)]
+struct Stat {
+    parent: Pid,
+    own_time: Duration,
+    /// Of those that have ended and been waited for.
+    childrens_time: Duration,
+}
+
+impl Stat {
+    fn of(pid: Pid) -> Result<Self> {
+        let text = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+        Self::parse(&text).with_context(|| format!("process {pid} has ended"))
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let fields: Vec<_> = text.rsplit_once(") ")?.1.split(' ').collect();
+        let time = |index: usize| Some(TICK * fields.get(index)?.parse::<u32>().ok()?);
+        let stat = Self {
+            parent: Pid::from_raw(fields.get(1)?.parse().ok()?),
+            own_time: time(11)? + time(12)?,
+            childrens_time: time(13)? + time(14)?,
+        };
+        (fields[0] != "Z").then_some(stat)
+    }
 }
 
 #[cfg(test)]
@@ -78,7 +128,11 @@ mod tests {
     #[test]
     fn cpu_time_is_user_and_kernel_time_of_a_process_that_runs() {
         let stat = |state| format!("42 (a) b) {state} 1 42 42 0 -1 4194560 9 0 0 0 150 25 7 7 20 0 4 0 777");
-        assert_eq!(parse_cpu_time(&stat('S')), Some(Duration::from_millis(1750)));
-        assert_eq!(parse_cpu_time(&stat('Z')), None);
+        let (own_time, childrens_time) = (Duration::from_millis(1750), Duration::from_millis(140));
+        assert_eq!(
+            Stat::parse(&stat('S')),
+            Some(Stat { parent: Pid::from_raw(1), own_time, childrens_time })
+        );
+        assert_eq!(Stat::parse(&stat('Z')), None);
     }
 }

@@ -59,6 +59,10 @@ pub enum Target {
         measured: Option<f64>,
         fraction: (u32, u32),
     },
+    /// The figure is only for the record, perhaps beside another of the same run.
+    None {
+        beside: Option<(&'static str, f64)>,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -68,11 +72,20 @@ pub enum Verdict {
     Missed,
     PeerAbsent,
     NotJudged,
+    NoTarget,
 }
 
 impl Check {
     pub fn at_most(work: impl Into<String>, measured: f64, unit: &'static str, target: Target) -> Self {
         Self { work: work.into(), unit, measured, bound: Bound::AtMost, target }
+    }
+
+    pub fn noted(work: impl Into<String>, measured: f64, unit: &'static str) -> Self {
+        Self::at_most(work, measured, unit, Target::None { beside: None })
+    }
+
+    pub fn beside(self, other: &'static str, measured: f64) -> Self {
+        Self { target: Target::None { beside: Some((other, measured)) }, ..self }
     }
 
     pub fn amount(&self, value: f64) -> String {
@@ -97,6 +110,7 @@ impl Check {
             Target::Relative { to, fraction: (above, below), .. } => {
                 format!("{bound} {above}/{below} of {to}")
             }
+            Target::None { beside } => beside.map(|(other, _)| format!("beside {other}")).unwrap_or_default(),
         }
     }
 }
@@ -106,8 +120,18 @@ impl Target {
         Self::Relative { to, measured, fraction }
     }
 
+    /// What ours is compared with, and its figure unless it is absent.
+    pub fn reference(self) -> Option<(&'static str, Option<f64>)> {
+        match self {
+            Self::Fixed(_) => None,
+            Self::Relative { to, measured, .. } => Some((to, measured)),
+            Self::None { beside } => beside.map(|(other, measured)| (other, Some(measured))),
+        }
+    }
+
     fn limit(self) -> Option<f64> {
         match self {
+            Self::None { .. } => None,
             Self::Fixed(limit) => Some(limit),
             Self::Relative { measured, fraction: (above, below), .. } => {
                 Some(measured? * f64::from(above) / f64::from(below))
@@ -123,6 +147,7 @@ impl Verdict {
             Self::Missed => "missed",
             Self::PeerAbsent => "peer absent",
             Self::NotJudged => "not judged",
+            Self::NoTarget => "no target",
         }
     }
 }
@@ -137,6 +162,7 @@ impl Report {
         for check in checks {
             let limit = check.target.limit();
             let verdict = match (limit, check.bound) {
+                _ if matches!(check.target, Target::None { .. }) => Verdict::NoTarget,
                 (None, _) => Verdict::PeerAbsent,
                 _ if self.trial.is_some() => Verdict::NotJudged,
                 (Some(limit), Bound::AtMost) if check.measured <= limit => Verdict::Met,
@@ -159,12 +185,9 @@ impl Report {
     pub fn table(&self) -> String {
         let mut lines = vec![["Work", "coolmesh", "Compared with", "Target", "Result"].map(String::from)];
         for Row { check, verdict, .. } in &self.rows {
-            let reference = match check.target {
-                Target::Fixed(_) => String::new(),
-                Target::Relative { measured, .. } => {
-                    measured.map_or("absent".into(), |value| check.amount(value))
-                }
-            };
+            let reference = check.target.reference().map_or_else(String::new, |(_, measured)| {
+                measured.map_or("absent".into(), |value| check.amount(value))
+            });
             let (ours, target) = (check.amount(check.measured), check.describe_target());
             lines.push([check.work.clone(), ours, reference, target, verdict.name().into()]);
         }
@@ -216,6 +239,7 @@ pub mod tests {
             Check::at_most("Deaths", 0.0, "", Target::Fixed(0.0)),
             rate(800.0),
             rate(799.0),
+            Check::noted("Tail", 3.0, "ms").beside("idle", 2.0),
         ];
         report.add(Benchmark::Propagation, checks);
         report
@@ -236,6 +260,7 @@ pub mod tests {
 | Deaths | 0        |               | at most 0                | met         |
 | Rate   | 800 q/s  | 1000 q/s      | at least 4/5 of NSD      | met         |
 | Rate   | 799 q/s  | 1000 q/s      | at least 4/5 of NSD      | missed      |
+| Tail   | 3 ms     | 2 ms          | beside idle              | no target   |
 
 `dns` failed: no dnsperf
 
@@ -246,9 +271,7 @@ A <machine>. Consul 1.7, Corrosion absent."
     #[test]
     fn a_trial_neither_meets_nor_misses_a_target() {
         let report = example(Some("reduced sizes"));
-        assert!(
-            report.rows.iter().all(|row| matches!(row.verdict, Verdict::NotJudged | Verdict::PeerAbsent))
-        );
+        assert!(!report.rows.iter().any(|row| matches!(row.verdict, Verdict::Met | Verdict::Missed)));
         assert!(report.caption().contains("reduced sizes"));
     }
 }

@@ -1,10 +1,14 @@
 //! The benchmarks. Each starts what it measures, one system at a time, and stops it.
 
+mod agents;
 mod bulk;
+mod calls;
 mod churn;
+mod containers;
 mod dns;
 mod failure;
 mod idle;
+mod log;
 mod propagation;
 mod scale;
 mod stability;
@@ -13,6 +17,7 @@ use std::{fmt, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use coolmesh_lab::Options;
 use serde::Serialize;
 
 use crate::{
@@ -40,6 +45,14 @@ pub enum Benchmark {
     Churn,
     /// Latency and traffic of 1,000 simulated nodes
     Scale,
+    /// Round trip and rate of calls through Flux to coold
+    Calls,
+    /// Flux's memory with 10,000 agents, and their return after its restart
+    Agents,
+    /// Memory and other calls while a large log goes to a slow reader (needs root)
+    Log,
+    /// Memory and CPU of coold with 100 idle containers (needs root)
+    Containers,
 }
 
 impl Benchmark {
@@ -53,6 +66,10 @@ impl Benchmark {
             Self::Dns => dns::run(setup),
             Self::Churn => churn::run(setup),
             Self::Scale => scale::run(setup),
+            Self::Calls => calls::run(setup),
+            Self::Agents => agents::run(setup),
+            Self::Log => log::run(setup),
+            Self::Containers => containers::run(setup),
         }
     }
 }
@@ -83,6 +100,13 @@ pub struct Sizes {
     updates: u16,
     /// The two simulated clusters have its square and its cube of nodes.
     simulated_root: usize,
+    /// How long each system is called in each round.
+    calling: Duration,
+    agents: usize,
+    log_mib: usize,
+    /// How long the log's reader stops reading.
+    stall: Duration,
+    containers: usize,
 }
 
 impl Sizes {
@@ -97,6 +121,11 @@ impl Sizes {
         dns_seconds: 5,
         updates: 1000,
         simulated_root: 10,
+        calling: Duration::from_secs(1),
+        agents: 10_000,
+        log_mib: 1024,
+        stall: Duration::from_secs(5),
+        containers: 100,
     };
     pub const QUICK: Self = Self {
         nodes: 5,
@@ -109,15 +138,23 @@ impl Sizes {
         dns_seconds: 1,
         updates: 20,
         simulated_root: 4,
+        calling: Duration::from_millis(250),
+        agents: 200,
+        log_mib: 16,
+        stall: Duration::from_secs(1),
+        containers: 4,
     };
 }
 
 /// Each starts a cluster, measures it and stops it. An absent peer gives `None`.
 impl Setup {
     fn coolmesh<T>(&self, size: usize, measure: impl FnOnce(&mut Coolmesh) -> Result<T>) -> Result<T> {
-        let mut cluster = Coolmesh::start(&self.sandbox, size).context("coolmesh")?;
-        measure(&mut cluster)
-            .map_err(|error| anyhow::anyhow!("coolmesh: {error:#}\n{}", cluster.lab.log_tails(5)))
+        measured(Coolmesh::start(&self.sandbox, size), measure)
+    }
+
+    /// A full host, with Podman, and its control plane.
+    fn one_host<T>(&self, measure: impl FnOnce(&mut Coolmesh) -> Result<T>) -> Result<T> {
+        measured(Coolmesh::start_lab(&self.sandbox, &Options { hosts: 1, ..Options::default() }), measure)
     }
 
     fn consul<T>(&self, size: usize, measure: impl FnOnce(&mut Consul) -> Result<T>) -> Result<Option<T>> {
@@ -133,4 +170,10 @@ impl Setup {
         let run = |program| measure(&mut Corrosion::start(program, &self.sandbox, size)?);
         self.programs.corrosion.as_deref().map(run).transpose().context("Corrosion")
     }
+}
+
+fn measured<T>(cluster: Result<Coolmesh>, measure: impl FnOnce(&mut Coolmesh) -> Result<T>) -> Result<T> {
+    let mut cluster = cluster.context("coolmesh")?;
+    measure(&mut cluster)
+        .map_err(|error| anyhow::anyhow!("coolmesh: {error:#}\n{}", cluster.lab.log_tails(5)))
 }

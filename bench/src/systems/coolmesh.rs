@@ -11,13 +11,14 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use coolmesh_lab::{Flux, Kind, Lab, Options};
+use coolmesh_lab::{Call, Flux, Kind, Lab, Options};
 use coolmesh_schema::{
     names::{HostId, Namespace},
     network::ZONE,
     primitives::{Registration, ServicesRegister},
 };
 use nix::unistd::Pid;
+use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{COUNT_PACE, Cluster, Endpoint, Replicas, SIGHT_PACE, resolve};
@@ -59,6 +60,12 @@ impl Coolmesh {
             });
         }
         Ok(cluster)
+    }
+
+    /// The first host's reply to a command that must succeed.
+    pub fn call(&self, command: Value) -> Result<Value> {
+        let verb = command["type"].to_string();
+        self.flux.send(&Call::new(&self.nodes[0].id, command))?.data().context(verb)
     }
 
     pub fn dns_name(endpoint: Endpoint) -> String {

@@ -1,10 +1,15 @@
 //! coolmesh and its peers, behind one interface, so that each benchmark is the same code for all.
 
+pub mod agent;
 pub mod consul;
 pub mod coolmesh;
 pub mod corrosion;
+pub mod echo;
+pub mod flux;
 pub mod nsd;
 mod resolve;
+pub mod socket;
+mod tls;
 
 use std::{
     collections::BTreeMap,
