@@ -13,6 +13,7 @@ pub mod image;
 pub mod names;
 pub mod network;
 pub mod pki;
+pub mod pool;
 pub mod primitives;
 pub mod secret;
 pub mod stream;

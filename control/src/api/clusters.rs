@@ -4,7 +4,7 @@ use axum::{
     Json,
     extract::{Path, State},
 };
-use coolmesh_schema::{facts::MemberState, names::HostId};
+use coolmesh_schema::{facts::MemberState, names::HostId, pool};
 use ipnet::Ipv4Net;
 
 use super::{
@@ -21,8 +21,6 @@ use crate::{
     serve::Context,
     store::{self, ClusterSettings, Tx},
 };
-
-const PRIVATE: [&str; 4] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"];
 
 /// With no `uuid`, the team's first.
 pub async fn find(tx: &mut Tx, team: TeamId, uuid: Option<String>) -> Result<store::Cluster> {
@@ -50,12 +48,8 @@ pub async fn create(
     let pool: Ipv4Net = fields.parsed("pool").unwrap_or(defaults.pool);
     let subnet_prefix =
         fields.number("subnet_prefix", 16..=28).map_or(defaults.subnet_prefix, |prefix| prefix as u8);
-    let is_private =
-        PRIVATE.iter().any(|range| range.parse().is_ok_and(|range: Ipv4Net| range.contains(&pool)));
-    if pool != pool.trunc() || !is_private {
-        fields.refuse("pool", format!("give a whole network inside one of {}", PRIVATE.join(", ")));
-    } else if subnet_prefix < pool.prefix_len() {
-        fields.refuse("subnet_prefix", format!("a /{subnet_prefix} does not fit in {pool}"));
+    if let Err(error) = pool::check(pool, subnet_prefix) {
+        fields.refuse(&error.field, error.problem);
     }
     fields.finish()?;
     let name = required("name", name)?;

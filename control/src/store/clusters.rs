@@ -1,10 +1,9 @@
 //! Clusters, each with its own certificate authority and addresses.
 
-use std::net::Ipv4Addr;
-
 use coolmesh_schema::{
     enrolment::server_name,
     pki::{Authority, Fingerprint},
+    pool::{DEFAULT_POOL, DEFAULT_SUBNET_PREFIX},
 };
 use ipnet::Ipv4Net;
 use serde::Deserialize;
@@ -38,7 +37,7 @@ pub struct ClusterSettings {
 
 impl Default for ClusterSettings {
     fn default() -> Self {
-        Self { pool: Ipv4Net::new_assert(Ipv4Addr::new(10, 210, 0, 0), 16), subnet_prefix: 24 }
+        Self { pool: DEFAULT_POOL, subnet_prefix: DEFAULT_SUBNET_PREFIX }
     }
 }
 
