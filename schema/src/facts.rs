@@ -4,14 +4,17 @@
 //! new field must have a default.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::{Ipv4Addr, SocketAddr},
 };
 
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
-use crate::names::{ContainerName, EndpointId, HostId, Namespace, Region, ServiceName};
+use crate::{
+    names::{ContainerName, EndpointId, HostId, Namespace, Region, ServiceName},
+    network::OPEN_INGRESS_LABEL,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -67,6 +70,7 @@ impl Fact {
 /// One row's change, as its owner makes it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[allow(clippy::large_enum_variant, reason = "nearly every change is a put")]
 pub enum Change {
     Put(Fact),
     Delete { table: Table, key: String },
@@ -106,6 +110,23 @@ pub struct WireGuardFact {
     /// Base64.
     pub public_key: String,
     pub endpoint: SocketAddr,
+    /// Changes when the device is made anew and has lost its sessions, which only the other side of a
+    /// NAT can start again.
+    #[serde(default)]
+    pub device: u32,
+    /// Present if some hosts cannot send to `endpoint`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nat: Option<NatFact>,
+}
+
+/// How other hosts that are behind NAT reach this one.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NatFact {
+    /// The public host that it has chosen to pass their packets on.
+    pub relay: Option<HostId>,
+    /// Those that see it at its own address, being on its side of the NAT.
+    pub beside: BTreeSet<HostId>,
 }
 
 /// A container that coold made.
@@ -113,7 +134,7 @@ pub struct WireGuardFact {
 pub struct ContainerFact {
     pub id: String,
     pub name: ContainerName,
-    /// Absent on the ingress, which belongs to no namespace.
+    /// Absent on a container that is in no network.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Namespace>,
     /// Must lie in its host's subnet.
@@ -138,6 +159,15 @@ impl ContainerFact {
     /// Whether traffic may be sent to it.
     pub fn is_serving(&self) -> bool {
         self.state == ContainerState::Running && self.health.is_passing()
+    }
+
+    pub fn is_ingress(&self) -> bool {
+        self.name.as_str() == ContainerName::INGRESS
+    }
+
+    /// See [`OPEN_INGRESS_LABEL`].
+    pub fn is_open_ingress(&self) -> bool {
+        self.is_ingress() && self.labels.get(OPEN_INGRESS_LABEL).is_some_and(|value| value == "true")
     }
 }
 

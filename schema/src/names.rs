@@ -148,9 +148,11 @@ impl Default for Region {
 }
 
 impl ContainerName {
-    /// The ingress container, which has this name on every host.
+    /// The ingress container has this name on every host.
+    pub const INGRESS: &str = "coolify-v5-caddy";
+
     pub fn ingress() -> Self {
-        Self("coolify-v5-caddy".into())
+        Self(Self::INGRESS.into())
     }
 }
 

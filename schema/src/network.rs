@@ -15,6 +15,11 @@ pub const ENROLMENT_PORT: u16 = 6444;
 pub const MESH_PORT: u16 = 8787;
 /// WireGuard (UDP).
 pub const WIREGUARD_PORT: u16 = 51820;
+/// A gateway resets connections to this TCP port, which shows that its host is up though its agent is away.
+pub const KNOCK_PORT: u16 = 9;
+
+/// With the value `true` on the ingress container, lets it resolve every name and reach its host's subnet.
+pub const OPEN_INGRESS_LABEL: &str = "io.coolmesh.ingress.open";
 
 /// The bridge's own address, where DNS listens: the subnet's first.
 pub fn gateway(subnet: Ipv4Net) -> Ipv4Addr {

@@ -11,7 +11,13 @@ use std::{net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use coolmesh_mesh::Mesh;
-use coolmesh_schema::{enrolment::Enrolment, facts::WireGuardFact, network::gateway};
+use coolmesh_schema::{
+    enrolment::Enrolment,
+    facts::WireGuardFact,
+    names::ContainerName,
+    network::gateway,
+    primitives::{PortMapping, PortProtocol},
+};
 use ipnet::Ipv4Net;
 use tokio::time::MissedTickBehavior;
 
@@ -19,8 +25,8 @@ use self::{firewall::Firewall, links::Links, wireguard::WireGuard};
 use crate::{podman::Podman, settings::Settings};
 
 pub const PODMAN_NETWORK: &str = "coolmesh";
-const BRIDGE: &str = "coolmesh0";
-const TUNNEL: &str = "coolmesh-wg";
+pub const BRIDGE: &str = "coolmesh0";
+pub const TUNNEL: &str = "coolmesh-wg";
 /// An idle pair with one end on the bridge: netavark deletes a bridge that has no port.
 const KEEPER: [&str; 2] = ["coolmesh-keep0", "coolmesh-keep1"];
 
@@ -95,6 +101,15 @@ impl Network {
 
     pub fn wireguard_fact(&self) -> WireGuardFact {
         self.wireguard.fact()
+    }
+
+    /// Takes note that a container has started, stopped or gone. `ports` are those that it has now.
+    pub async fn observe(&self, container: &ContainerName, ports: &[PortMapping]) -> Result<()> {
+        let is_wildcard = |port: &&PortMapping| {
+            port.protocol == PortProtocol::Tcp && matches!(port.host_ip.as_str(), "" | "0.0.0.0")
+        };
+        let wildcards = ports.iter().filter(is_wildcard).map(|port| port.host_port.get());
+        self.firewall.set_published(container, wildcards.collect()).await
     }
 
     /// Returns once the kernel reflects every fact that the view held when this was called.

@@ -11,7 +11,7 @@ use crate::names::{ContainerName, InvalidName, Namespace, RuleId, ServiceName};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FirewallAllow {
     pub id: RuleId,
-    /// Where `service:` names are looked up.
+    /// Where `dst`, and a `service:` at either end, are looked up.
     pub namespace: Namespace,
     pub src: Selector,
     pub dst: Selector,
@@ -71,7 +71,10 @@ impl FromStr for Selector {
             Ok(Self::Addresses(net.trunc()))
         } else {
             let rule = "give an IPv4 address, a CIDR, a container name, service:<name> or namespace:<name>";
-            text.parse().map(Self::Container).map_err(|_| InvalidName::new("rule end", text, rule))
+            // A mistyped address would pass for the name of a container that never comes.
+            let is_address = text.contains('.') && text.bytes().all(|b| b == b'.' || b.is_ascii_digit());
+            let name = text.parse().ok().filter(|_| !is_address);
+            name.map(Self::Container).ok_or_else(|| InvalidName::new("rule end", text, rule))
         }
     }
 }
@@ -122,8 +125,15 @@ pub struct FirewallList {
 }
 
 impl Validate for FirewallRevoke {}
-impl Validate for FirewallList {}
 
+impl Validate for FirewallList {
+    fn validate(&self) -> Result<(), FieldError> {
+        let is_usable = self.namespace.is_empty() || self.namespace.parse::<Namespace>().is_ok();
+        require(is_usable, "namespace", "give a lower-case DNS label, or nothing for all")
+    }
+}
+
+/// Loads the saved rules into the kernel, in place of whatever is there.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FirewallReconcile {}
 
@@ -138,6 +148,8 @@ mod tests {
         for text in ["10.210.1.7", "0.0.0.0/0", "web-1", "service:web", "namespace:default"] {
             assert_eq!(text.parse::<Selector>().unwrap().to_string(), text);
         }
-        assert!("a; flush ruleset".parse::<Selector>().is_err());
+        for bad in ["a; flush ruleset", "10.210.1.256", "10.210.1", "10.0.0.0/33", "::1", ""] {
+            assert!(bad.parse::<Selector>().is_err(), "{bad:?}");
+        }
     }
 }

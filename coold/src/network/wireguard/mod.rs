@@ -61,7 +61,7 @@ impl WireGuard {
 
     pub fn fact(&self) -> WireGuardFact {
         let public_key = STANDARD.encode(PublicKey::from(&StaticSecret::from(self.private_key)).as_bytes());
-        WireGuardFact { public_key, endpoint: self.endpoint }
+        WireGuardFact { public_key, endpoint: self.endpoint, device: 0, nat: None }
     }
 
     /// Makes the device, if it is not there: the kernel's where it has one, or else boringtun's.
