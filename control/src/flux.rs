@@ -3,14 +3,14 @@
 use std::{path::Path, time::Duration};
 
 use coolmesh_schema::{
-    envelope::{DISPATCH_PATH, Dispatch, Outcome, STREAMS_PATH, Status, Stream},
+    envelope::{DISPATCH_PATH, Dispatch, Outcome, REVOKE_PATH, STREAMS_PATH, Status, Stream},
     failure::{Failure, FailureKind},
     names::HostId,
     primitives::Primitive,
 };
 use serde_json::value::RawValue;
 
-use crate::ids::random_text;
+use crate::{clock::Timestamp, ids::random_text, timing::CALL};
 
 /// How much longer than Flux we wait, so that its own timeout is the one that is seen.
 const MARGIN: Duration = Duration::from_secs(2);
@@ -62,6 +62,14 @@ impl Flux {
     pub async fn streams(&self) -> Result<Vec<Stream>, CallError> {
         let request = self.0.get(format!("http://flux{STREAMS_PATH}")).timeout(Duration::from_secs(5));
         Ok(request.send().await?.error_for_status()?.json().await?)
+    }
+
+    /// Closes the host's stream, and refuses every token that it has been given so far.
+    pub async fn revoke(&self, host: &HostId, until: Timestamp) -> Result<(), CallError> {
+        let body = serde_json::json!({"host_id": host, "expires_at": until.0 / 1000});
+        let request = self.0.post(format!("http://flux{REVOKE_PATH}")).json(&body);
+        request.timeout(CALL).send().await?.error_for_status()?;
+        Ok(())
     }
 
     pub async fn call<P: Primitive>(

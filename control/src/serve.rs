@@ -85,6 +85,7 @@ impl Bound {
         }));
         tasks.spawn(enrol::listen(enrolment, issuer));
         tasks.spawn(fleet::supervise(context.clone()));
+        tasks.spawn(fleet::revoke(context.clone()));
         tasks.spawn(deploy::schedule(context.clone()));
         let ended = tokio::select! {
             () = shutdown => None,

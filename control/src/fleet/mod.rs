@@ -6,6 +6,7 @@ mod caddy;
 mod configure;
 mod evict;
 mod follow;
+mod revoke;
 mod supervise;
 mod sweep;
 mod view;
@@ -14,6 +15,7 @@ mod wanted;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+pub use revoke::revoke;
 pub use supervise::supervise;
 use tokio::sync::watch;
 pub use view::{Part, Presence, View};

@@ -1,5 +1,7 @@
 //! What the controllers read and write, for every team.
 
+use coolmesh_schema::names::HostId;
+
 use super::{Deployment, Server, Tx, deployments::select, sql::json};
 use crate::{
     api::types::State,
@@ -50,6 +52,11 @@ impl Tx {
     pub async fn removed_servers(&mut self, cluster: &ClusterId) -> Result<Vec<Server>> {
         let sql = "SELECT * FROM servers WHERE cluster_uuid = $1 AND key_fingerprint IS NOT NULL AND removed_at IS NOT NULL";
         self.all(sql, &[cluster]).await
+    }
+
+    pub async fn servers_removed_since(&mut self, since: Timestamp) -> Result<Vec<HostId>> {
+        let sql = "SELECT uuid AS n FROM servers WHERE key_fingerprint IS NOT NULL AND removed_at > $1";
+        self.column(sql, &[&since]).await
     }
 
     pub async fn revision(&mut self, cluster: &ClusterId) -> Result<i64> {

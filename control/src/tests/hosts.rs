@@ -14,7 +14,7 @@ use axum::{
     routing::{get, post},
 };
 use coolmesh_schema::{
-    envelope::{DISPATCH_PATH, Dispatch, STREAMS_PATH, Stream},
+    envelope::{DISPATCH_PATH, Dispatch, REVOKE_PATH, STREAMS_PATH, Stream},
     facts::*,
     failure::FailureKind,
     names::{ContainerName, HostId, RuleId},
@@ -76,7 +76,7 @@ impl Hosts {
         let _ = std::fs::remove_file(socket);
         let listener = UnixListener::bind(socket).unwrap();
         let router = Router::new().route(STREAMS_PATH, get(streams)).route(DISPATCH_PATH, post(dispatch));
-        let router = router.with_state(self.clone());
+        let router = router.route(REVOKE_PATH, post(revoke)).with_state(self.clone());
         AbortOnDropHandle::new(tokio::spawn(async { axum::serve(listener, router).await.unwrap() }))
     }
 
@@ -115,6 +115,10 @@ async fn streams(State(hosts): State<Hosts>) -> Json<Vec<Stream>> {
     let connected = world.hosts.iter().filter(|(_, host)| host.is_connected);
     let caps: Vec<_> = VERBS.iter().map(ToString::to_string).collect();
     Json(connected.map(|(id, _)| Stream { host_id: id.clone(), caps: caps.clone() }).collect())
+}
+
+async fn revoke(State(hosts): State<Hosts>, Json(request): Json<Value>) {
+    hosts.edit(&request["host_id"].as_str().unwrap().parse().unwrap(), |host| host.is_connected = false);
 }
 
 async fn dispatch(State(hosts): State<Hosts>, Json(request): Json<Dispatch>) -> (StatusCode, Json<Value>) {
