@@ -14,7 +14,7 @@ use coolmesh_schema::{
 };
 use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, Notify, mpsc};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// Leaves room for the message's own fields.
 pub const MAX_JSON_BYTES: usize = MAX_MESSAGE_BYTES - 1024;
@@ -113,6 +113,10 @@ impl Call {
 
     pub fn cancel(&self) {
         self.cancelled.cancel();
+    }
+
+    pub fn cancel_on_drop(self) -> DropGuard {
+        self.cancelled.drop_guard()
     }
 
     pub fn add_credit(&self, bytes: u32) {

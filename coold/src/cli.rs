@@ -2,16 +2,18 @@
 
 use std::{
     io::{self, Read, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use coolmesh_schema::{enrolment::JoinToken, facts::Member, primitives::MeshMembers};
+use coolmesh_schema::{
+    enrolment::{Enrolment, JoinToken},
+    facts::Member,
+    primitives::MeshMembers,
+};
 use serde_json::Value;
-use tracing::{Level, level_filters::LevelFilter};
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::{
     agent, daemon,
@@ -20,7 +22,7 @@ use crate::{
     enrol::{self, Membership},
     local, network, runtime,
     settings::Settings,
-    table,
+    standalone, table,
 };
 
 const MAX_SQL_ROWS: usize = 1_000_000;
@@ -41,7 +43,11 @@ enum Action {
     /// Join a cluster, save the settings given, and start the agent in the background
     Join {
         /// From `coolmesh servers add`; `-` reads it from standard input
-        token: String,
+        #[arg(required_unless_present = "identity")]
+        token: Option<String>,
+        /// Join by a file from `coold mesh issue` instead, or take a renewed one
+        #[arg(long, value_name = "FILE", conflicts_with = "token")]
+        identity: Option<PathBuf>,
         /// Only join, for a supervisor that will call `coold run`
         #[arg(long)]
         no_start: bool,
@@ -80,6 +86,9 @@ enum Action {
         #[command(flatten)]
         settings: Settings,
     },
+    /// Make a cluster's authority and its hosts' identities, for a control plane of your own
+    #[command(subcommand)]
+    Mesh(standalone::Action),
     /// Be one of the processes that outlive the agent
     #[command(hide = true, subcommand)]
     Helper(network::Role),
@@ -111,15 +120,17 @@ pub fn main() -> ExitCode {
 
 async fn perform(dir: &DataDir, action: Action) -> Result<()> {
     match action {
-        Action::Join { token, no_start, settings } => {
-            let token: JoinToken = argument_or_input(token)?.parse()?;
+        Action::Join { token, identity, no_start, settings } => {
             let mut settings = settings.over_saved(dir)?;
-            enrol::require_unjoined(dir)?;
-            if settings.has_runtime() {
-                runtime::check_host()?;
-                runtime::check_ports(&settings)?;
-            }
-            print(&format!("Joined as {}.", enrol::join(dir, &token, &mut settings).await?))?;
+            let joined = match identity {
+                Some(file) => join_by_identity(dir, &file, &mut settings)?,
+                None => {
+                    let token: JoinToken = argument_or_input(token.unwrap_or_default())?.parse()?;
+                    require_fit(dir, &settings)?;
+                    enrol::join(dir, &token, &mut settings).await?
+                }
+            };
+            print(&format!("Joined as {joined}."))?;
             if no_start {
                 return Ok(());
             }
@@ -127,11 +138,8 @@ async fn perform(dir: &DataDir, action: Action) -> Result<()> {
             daemon::start(dir, &settings).await.context(mend)?;
             print(&format!("coold is running, and logs to {}.", dir.path(Entry::Log).display()))
         }
-        Action::Run(settings) => {
-            let settings = settings.over_saved(dir)?;
-            start_logging(settings.log_level());
-            agent::run(dir, &settings).await
-        }
+        Action::Run(settings) => agent::run(dir, &settings.over_saved(dir)?).await,
+        Action::Mesh(action) => print(&action.run()?),
         Action::Start(settings) => {
             Membership::load(dir)?;
             daemon::start(dir, &settings.over_saved(dir)?).await
@@ -150,6 +158,24 @@ async fn perform(dir: &DataDir, action: Action) -> Result<()> {
         Action::Doctor { json, settings } => doctor::run(dir, &settings.over_saved(dir)?, json).await,
         Action::Helper(_) => unreachable!("it runs outside tokio"),
     }
+}
+
+/// Checked before anything is spent or saved.
+fn require_fit(dir: &DataDir, settings: &Settings) -> Result<()> {
+    enrol::require_unjoined(dir)?;
+    if settings.has_runtime() {
+        runtime::check_host()?;
+        runtime::check_ports(settings)?;
+    }
+    Ok(())
+}
+
+fn join_by_identity(dir: &DataDir, file: &Path, settings: &mut Settings) -> Result<Enrolment> {
+    let identity = enrol::read_identity(file, settings)?;
+    if !enrol::holds(dir, &identity) {
+        require_fit(dir, settings)?;
+    }
+    enrol::adopt(dir, identity, settings)
 }
 
 async fn leave(dir: &DataDir) -> Result<()> {
@@ -199,14 +225,4 @@ fn argument_or_input(argument: String) -> Result<String> {
 
 fn print(text: &str) -> Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
-}
-
-fn start_logging(level: Level) {
-    // Below `warn`, other crates log frames and headers, which hold secrets.
-    let targets =
-        Targets::new().with_target("coolmesh", level).with_default(LevelFilter::WARN.min(level.into()));
-    tracing_subscriber::registry()
-        .with(tracing_subscriber::fmt::layer().with_writer(io::stderr))
-        .with(targets)
-        .init();
 }

@@ -22,24 +22,28 @@ pub enum Entry {
     Jwt,
     Mesh,
     Registrations,
+    Fences,
     /// The state of the container runtime and its network.
     Runtime,
     Socket,
     Log,
+    OlderLog,
     Pid,
 }
 
 impl Entry {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 12] = [
         Self::Settings,
         Self::Key,
         Self::Enrolment,
         Self::Jwt,
         Self::Mesh,
         Self::Registrations,
+        Self::Fences,
         Self::Runtime,
         Self::Socket,
         Self::Log,
+        Self::OlderLog,
         Self::Pid,
     ];
 
@@ -51,9 +55,11 @@ impl Entry {
             Self::Jwt => "host-jwt",
             Self::Mesh => "mesh",
             Self::Registrations => "registrations.json",
+            Self::Fences => "fences.json",
             Self::Runtime => "runtime",
             Self::Socket => "coold.sock",
             Self::Log => "coold.log",
+            Self::OlderLog => "coold.log.1",
             Self::Pid => "coold.pid",
         }
     }
@@ -133,8 +139,11 @@ fn draft_of(path: &Path) -> PathBuf {
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    let parse =
-        |text: String| serde_json::from_str(&text).with_context(|| format!("{} is damaged", path.display()));
+    let parse = |text: String| {
+        // Not serde's own message, which may quote a key.
+        serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|error| anyhow::anyhow!("{} is damaged, at line {}", path.display(), error.line()))
+    };
     read(path)?.map(parse).transpose()
 }
 

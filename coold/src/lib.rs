@@ -14,11 +14,16 @@ mod enrol;
 mod executor;
 mod link;
 mod local;
+mod logging;
+mod machine;
+mod metrics;
 mod network;
+mod pin;
 mod podman;
 mod process;
 mod runtime;
 mod settings;
+mod standalone;
 mod table;
 mod wait;
 

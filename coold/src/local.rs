@@ -17,10 +17,12 @@ use coolmesh_schema::{
     primitives::Primitive,
 };
 use tokio::net::UnixListener;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
+    call::Call,
     data_dir::{self, DataDir, Entry, SocketPath},
-    executor::Executor,
+    executor::{Executor, Request},
 };
 
 const READY: &str = "/v1/ready";
@@ -28,7 +30,12 @@ const CALL: &str = "/v1/call";
 const LEAVE: &str = "/v1/leave";
 
 /// Binds the socket. The folder's mode keeps other users out.
-pub fn serve(dir: &DataDir, executor: Arc<Executor>) -> Result<impl Future<Output = ()> + use<>> {
+pub fn serve(
+    dir: &DataDir,
+    executor: Arc<Executor>,
+    leave: CancellationToken,
+    metrics: Router,
+) -> Result<impl Future<Output = ()> + use<>> {
     let path = dir.path(Entry::Socket);
     data_dir::remove(&path)?;
     let listener = UnixListener::bind(SocketPath::new(dir.root(), Entry::Socket.name())?.get())
@@ -37,8 +44,9 @@ pub fn serve(dir: &DataDir, executor: Arc<Executor>) -> Result<impl Future<Outpu
     let router = Router::new()
         .route(READY, get(async || ()))
         .route(CALL, post(call))
-        .route(LEAVE, post(async |State(executor): State<Arc<Executor>>| executor.leave.cancel()))
-        .with_state(executor);
+        .route(LEAVE, post(move || async move { leave.cancel() }))
+        .with_state(executor)
+        .merge(metrics);
     Ok(async move {
         if let Err(error) = axum::serve(listener, router).await {
             tracing::error!(%error, "the local socket failed");
@@ -47,10 +55,18 @@ pub fn serve(dir: &DataDir, executor: Arc<Executor>) -> Result<impl Future<Outpu
 }
 
 async fn call(State(executor): State<Arc<Executor>>, command: Bytes) -> Response {
-    match executor.submit("local".into(), command).await {
+    match submit(&executor, command).await {
         Ok(data) => data.into_response(),
         Err(failure) => (StatusCode::UNPROCESSABLE_ENTITY, Json(failure)).into_response(),
     }
+}
+
+async fn submit(executor: &Arc<Executor>, command: Bytes) -> Result<Bytes, Failure> {
+    let (id, call) = (format!("local-{:016x}", rand::random::<u64>()), Call::plain());
+    let mut admitted = executor.admit(Request { id, command, fence: None, call: call.clone() })?;
+    let _on_hang_up = call.cancel_on_drop();
+    let task = tokio::spawn(async move { admitted.run().await });
+    task.await.map_err(|error| Failure::new(FailureKind::Failed, error.to_string()))?
 }
 
 /// An HTTP client for a Unix socket. Each request sets its own deadline.

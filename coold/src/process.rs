@@ -53,10 +53,14 @@ pub async fn run(program: &str, args: &[impl AsRef<OsStr>], input: &str) -> Resu
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
+pub fn open_log(path: &Path) -> Result<fs::File> {
+    let file = OpenOptions::new().create(true).append(true).mode(0o600).open(path);
+    file.with_context(|| format!("cannot open {}", path.display()))
+}
+
 /// Starts a program in a session of its own, with its output appended to `log`.
 pub fn detach(command: &mut Command, log: &Path) -> Result<Child> {
-    let file = OpenOptions::new().create(true).append(true).mode(0o600).open(log);
-    let file = file.with_context(|| format!("cannot open {}", log.display()))?;
+    let file = open_log(log)?;
     command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).current_dir("/");
     #[allow(unsafe_code, reason = "std has no safe way to start a session")]
     // SAFETY: setsid is async-signal-safe, and the closure allocates nothing.

@@ -9,12 +9,16 @@ use std::{
 use anyhow::{Context, Result};
 use coolmesh_schema::{
     image::ImageRef,
+    names::HostId,
     network::{MESH_PORT, WIREGUARD_PORT, gateway},
 };
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
-use crate::data_dir::{self, DataDir, Entry};
+use crate::{
+    data_dir::{self, DataDir, Entry},
+    link::{Address, FluxUrl},
+};
 
 #[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -28,7 +32,7 @@ pub struct Settings {
     no_runtime: Option<bool>,
     /// The mesh's UDP port [default: 8787]
     #[arg(long, env = "COOLIFY_COOLD_MESH_PORT", value_name = "PORT")]
-    mesh_port: Option<NonZeroU16>,
+    pub mesh_port: Option<NonZeroU16>,
     /// WireGuard's UDP port [default: 51820]
     #[arg(long, env = "COOLIFY_COOLD_WIREGUARD_PORT", value_name = "PORT")]
     wireguard_port: Option<NonZeroU16>,
@@ -70,12 +74,35 @@ pub struct Settings {
     /// The host's folders and files that containers may mount, with all that is in them
     #[arg(long, env = "COOLIFY_COOLD_ALLOWED_MOUNT_SOURCES", value_name = "PATH", value_delimiter = ',')]
     pub allowed_mount_sources: Option<Vec<PathBuf>>,
+    /// Every Flux to dial [default: those that the control plane names]
+    #[arg(long, env = "COOLIFY_COOLD_FLUX_URL", value_name = "URL", value_delimiter = ',')]
+    flux_url: Option<Vec<FluxUrl>>,
+    /// The certificate of a Flux at an https URL, or of its CA [default: /etc/coolify/flux.pin]
+    #[arg(long, env = "COOLIFY_COOLD_FLUX_TLS_PIN_PATH", value_name = "PATH")]
+    flux_tls_pin_path: Option<PathBuf>,
+    /// The token for Flux [default: in the data folder; with --identity, /etc/coolify/host-jwt]
+    #[arg(long, env = "COOLIFY_COOLD_HOST_JWT_PATH", value_name = "PATH")]
+    pub host_jwt_path: Option<PathBuf>,
+    /// Refuse to run unless this is the id that the host joined with
+    #[arg(long, env = "COOLIFY_COOLD_HOST_ID", value_name = "ID")]
+    pub host_id: Option<HostId>,
     /// Serve Prometheus metrics on this address too, besides the agent's socket
     #[arg(long, env = "COOLIFY_COOLD_METRICS_BIND", value_name = "IP:PORT")]
     pub metrics_bind: Option<SocketAddr>,
     /// The least severe events to log [default: info]
     #[arg(long, env = "COOLIFY_COOLD_LOG_LEVEL", value_name = "LEVEL")]
     log_level: Option<LogLevel>,
+    /// How events are written [default: text]
+    #[arg(long, env = "COOLIFY_COOLD_LOG_FORMAT", value_name = "FORMAT")]
+    pub log_format: Option<LogFormat>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
@@ -148,6 +175,11 @@ impl Settings {
 
     pub fn podman_socket(&self) -> PathBuf {
         self.podman_socket.clone().unwrap_or_else(|| "/run/podman/podman.sock".into())
+    }
+
+    pub fn fluxes(&self) -> Vec<Address> {
+        let pin_file = self.flux_tls_pin_path.as_deref().unwrap_or("/etc/coolify/flux.pin".as_ref());
+        self.flux_url.iter().flatten().map(|url| Address::given(url, pin_file)).collect()
     }
 
     pub fn log_level(&self) -> tracing::Level {

@@ -2,6 +2,11 @@
 
 use serde_json::Value;
 
+/// A state, as JSON spells it.
+pub fn word(state: &impl serde::Serialize) -> String {
+    serde_json::to_value(state).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+}
+
 pub fn render(header: &[impl AsRef<str>], rows: &[Vec<Value>]) -> String {
     let header = header.iter().map(|name| printable(name.as_ref())).collect();
     let lines: Vec<Vec<String>> =

@@ -7,6 +7,10 @@ use std::{
     time::Duration,
 };
 
+use coolmesh_schema::{
+    agent::RETRY_PAUSES,
+    failure::{Failure, FailureKind},
+};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 /// Polls until `holds`, and says whether that came within `limit`.
@@ -19,6 +23,11 @@ pub async fn until<F: Future<Output = bool>>(limit: Duration, mut holds: impl Fn
     tokio::time::timeout(limit, poll).await.is_ok()
 }
 
+pub async fn within<T>(limit: Duration, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let late = |_| Failure::new(FailureKind::Timeout, format!("no answer within {limit:?}"));
+    tokio::time::timeout(limit, work).await.map_err(late)?
+}
+
 /// Pauses that double, with jitter so that hosts which fail together do not return together.
 pub struct Backoff {
     next: Duration,
@@ -26,7 +35,7 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    const FIRST: Duration = Duration::from_millis(100);
+    const FIRST: Duration = RETRY_PAUSES.0;
 
     pub fn up_to(most: Duration) -> Self {
         Self { next: Self::FIRST, most }

@@ -3,16 +3,22 @@
 mod probe;
 mod registry;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use coolmesh_mesh::Mesh;
 use coolmesh_schema::{
     facts::Table,
-    primitives::{CorrosionTables, HostedEndpoint, Output, ServicesEndpoints},
+    primitives::{CorrosionTables, HostedEndpoint, MeshWatch, Output, ServicesEndpoints, WatchPage},
+    stream::Item,
 };
 pub use registry::{Observed, Registry};
 use serde_json::json;
+
+use crate::call::Call;
+
+/// A streamed watch sends a page this often even if nothing changes, with fresh round trips and lags.
+const QUIET_PAGE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Read-only questions to the replica.
 pub struct Replica {
@@ -36,6 +42,17 @@ impl Replica {
         drop(view);
         found.sort_unstable_by(|a, b| (&a.host_id, &a.endpoint.id).cmp(&(&b.host_id, &b.endpoint.id)));
         found
+    }
+
+    /// A plain call gets one page. A streamed one gets each page as an item, until it is cancelled.
+    pub async fn watch(&self, request: &MeshWatch, call: &Call) -> Result<WatchPage> {
+        let mut page = self.mesh.watch(request.cursor.clone(), Duration::from_millis(request.wait_ms)).await;
+        while call.is_streamed() {
+            let cursor = page.cursor.clone();
+            call.emit(Item::Page(page)).await?;
+            page = self.mesh.watch(Some(cursor), QUIET_PAGE_INTERVAL).await;
+        }
+        Ok(page)
     }
 
     pub async fn tables(&self, request: &CorrosionTables) -> Result<Output> {

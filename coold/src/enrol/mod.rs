@@ -1,34 +1,41 @@
 //! Joining a cluster, and staying in it as credentials age.
 
-mod pin;
 mod renewal;
+mod token;
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    num::NonZeroU16,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use coolmesh_schema::{
     enrolment::{self, Enrolment, JOIN_PATH, JoinRequest, JoinToken, RENEW_PATH, RenewRequest},
-    pki::{self, Fingerprint},
+    pki::{self, Fingerprint, HostCertificate},
     secret::Secret,
 };
-pub use renewal::Renewal;
 use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
 
+pub use self::{renewal::Renewal, token::Token};
 use crate::{
     data_dir::{self, DataDir, Entry},
+    pin::Pin,
     settings::Settings,
+    standalone::Identity,
 };
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(20);
+const MAX_IDENTITY_BYTES: u64 = 1 << 20;
 
 /// This host's place in a cluster, as kept on disk.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Membership {
-    /// The enrolment listener, as `host:port`.
-    listener: String,
+    /// The enrolment listener, as `host:port`. A host that was given its identity as a file has none.
+    listener: Option<String>,
+    /// Without its token, which has a file of its own.
     #[serde(flatten)]
     pub enrolment: Enrolment,
 }
@@ -43,18 +50,33 @@ impl Membership {
         })
     }
 
+    pub fn token_file(&self, dir: &DataDir, settings: &Settings) -> PathBuf {
+        let default =
+            || if self.listener.is_some() { dir.path(Entry::Jwt) } else { "/etc/coolify/host-jwt".into() };
+        settings.host_jwt_path.clone().unwrap_or_else(default)
+    }
+
     fn save(&self, dir: &DataDir) -> Result<()> {
-        data_dir::write(&dir.path(Entry::Jwt), self.enrolment.jwt.expose().as_bytes())?;
         data_dir::write_json(&dir.path(Entry::Enrolment), self)
     }
 
-    async fn renewed(&self, key: &Secret, mesh_address: SocketAddr) -> Result<Self> {
+    /// Takes a new enrolment from the control plane, and gives its token.
+    async fn renew(&mut self, key: &Secret, mesh_address: SocketAddr) -> Result<Secret> {
+        let listener = self.listener.as_deref().context("this host has no control plane to ask")?;
         let host_id = self.enrolment.host_id.clone();
         let request = RenewRequest { host_id, csr: pki::signing_request(key)?, mesh_address };
         let ca = Fingerprint::of(&pki::der(&self.enrolment.ca)?);
-        let enrolment = post(&resolve(&self.listener).await?, ca, RENEW_PATH, &request).await?;
-        Ok(Self { listener: self.listener.clone(), enrolment })
+        self.enrolment = post(&resolve(listener).await?, ca, RENEW_PATH, &request).await?;
+        Ok(self.take_token())
     }
+
+    fn take_token(&mut self) -> Secret {
+        std::mem::replace(&mut self.enrolment.jwt, String::new().into())
+    }
+}
+
+pub fn certificate_expiry(enrolment: &Enrolment) -> Result<OffsetDateTime> {
+    Ok(HostCertificate::parse(&pki::der(&enrolment.certificate)?)?.not_after)
 }
 
 pub fn load_key(dir: &DataDir) -> Result<Secret> {
@@ -89,7 +111,37 @@ pub async fn join(dir: &DataDir, token: &JoinToken, settings: &mut Settings) -> 
     let enrolment = post(&listener, token.ca, JOIN_PATH, &request).await.context("cannot join")?;
 
     settings.save(dir)?;
-    let membership = Membership { listener: token.address.clone(), enrolment };
+    let mut membership = Membership { listener: Some(token.address.clone()), enrolment };
+    data_dir::write(&membership.token_file(dir, settings), membership.take_token().expose().as_bytes())?;
+    membership.save(dir)?;
+    Ok(membership.enrolment)
+}
+
+/// Reads a file from `coold mesh issue`, and fills in the settings that it decides.
+pub fn read_identity(path: &Path, settings: &mut Settings) -> Result<Identity> {
+    let wrong = || format!("{} is not a file that `coold mesh issue` wrote", path.display());
+    ensure!(!path.metadata().is_ok_and(|file| file.len() > MAX_IDENTITY_BYTES), wrong());
+    let identity: Option<Identity> = data_dir::read_json(path).with_context(wrong)?;
+    let identity = identity.with_context(|| format!("there is no file {}", path.display()))?;
+    let end = certificate_expiry(&identity.enrolment).with_context(wrong)?;
+    ensure!(OffsetDateTime::now_utc() < end, "the identity ended on {}; issue it again", end.date());
+    settings.advertise.get_or_insert(identity.address.ip());
+    settings.mesh_port = settings.mesh_port.or(NonZeroU16::new(identity.address.port()));
+    Ok(identity)
+}
+
+/// Whether this host has joined already, by an earlier issue of the same identity.
+pub fn holds(dir: &DataDir, identity: &Identity) -> bool {
+    Membership::load(dir).is_ok_and(|saved| saved.enrolment.ca == identity.enrolment.ca)
+        && load_key(dir).is_ok_and(|key| key == identity.key)
+}
+
+/// Saves what the agent needs in order to run.
+pub fn adopt(dir: &DataDir, identity: Identity, settings: &Settings) -> Result<Enrolment> {
+    data_dir::make_dir(dir.root())?;
+    data_dir::write(&dir.path(Entry::Key), identity.key.expose().as_bytes())?;
+    settings.save(dir)?;
+    let membership = Membership { listener: None, enrolment: identity.enrolment };
     membership.save(dir)?;
     Ok(membership.enrolment)
 }
@@ -110,7 +162,7 @@ async fn post(to: &[SocketAddr], ca: Fingerprint, path: &str, request: &impl Ser
     }
     let name = enrolment::server_name(&ca);
     let client = reqwest::Client::builder()
-        .use_preconfigured_tls(pin::client_config(ca)?)
+        .use_preconfigured_tls(Pin::Digest(ca).client_config()?)
         .resolve_to_addrs(&name, to)
         .redirect(reqwest::redirect::Policy::none())
         .no_proxy()

@@ -1,0 +1,157 @@
+//! The machine as a whole: what it is, and how much of it is in use.
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result};
+use coolmesh_mesh::Mesh;
+use coolmesh_schema::{
+    VERSION,
+    facts::Resources,
+    names::FenceScope,
+    primitives::{HostDescription, HostUsage},
+};
+use nix::sys::statvfs::statvfs;
+use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+
+use crate::{discovery::Registry, runtime::Runtime, wait::within};
+
+const CPU_SAMPLE: Duration = Duration::from_millis(250);
+const PUBLISH_INTERVAL: Duration = Duration::from_secs(30);
+/// Podman may hang, and the rest of the answer is worth having without it.
+const PODMAN_LIMIT: Duration = Duration::from_secs(5);
+
+pub struct Machine {
+    pub mesh: Mesh,
+    pub runtime: Option<Arc<Runtime>>,
+    pub data_dir: PathBuf,
+}
+
+impl Machine {
+    pub async fn describe(&self, fences: BTreeMap<FenceScope, u64>) -> Result<HostDescription> {
+        let id = self.mesh.id().clone();
+        let fact =
+            self.mesh.view().read().host(&id).cloned().context("this host has not published itself")?;
+        let podman_version = match &self.runtime {
+            Some(runtime) => within(PODMAN_LIMIT, runtime.podman_version()).await.ok(),
+            None => None,
+        };
+        let system = sample()?;
+        Ok(HostDescription {
+            id,
+            name: fact.name,
+            region: fact.region,
+            subnet: fact.subnet,
+            mesh_address: fact.mesh_address,
+            version: VERSION.into(),
+            podman_version,
+            hostname: System::host_name().unwrap_or_default(),
+            os: System::long_os_version().unwrap_or_default(),
+            kernel: System::kernel_version().unwrap_or_default(),
+            architecture: architecture().into(),
+            cpus: system.cpus().len().try_into()?,
+            memory_bytes: system.total_memory(),
+            unix_time_ms: SystemTime::UNIX_EPOCH.elapsed()?.as_millis().try_into()?,
+            fences,
+        })
+    }
+
+    pub async fn usage(&self) -> Result<HostUsage> {
+        let storage = match &self.runtime {
+            Some(runtime) => within(PODMAN_LIMIT, runtime.storage_path()).await?,
+            None => self.data_dir.clone(),
+        };
+        let disk = statvfs(&storage).with_context(|| format!("cannot measure {}", storage.display()))?;
+        let mut system = sample()?;
+        tokio::time::sleep(CPU_SAMPLE).await;
+        system.refresh_specifics(measures());
+        let load = System::load_average()?;
+        Ok(HostUsage {
+            uptime_seconds: System::uptime()?,
+            cpu_percent: system.global_cpu_usage(),
+            load: [load.one, load.five, load.fifteen],
+            memory_bytes: system.total_memory(),
+            memory_available_bytes: system.available_memory(),
+            swap_bytes: system.total_swap(),
+            swap_free_bytes: system.free_swap(),
+            disk_bytes: disk.blocks() * disk.fragment_size(),
+            disk_available_bytes: disk.blocks_available() * disk.fragment_size(),
+        })
+    }
+}
+
+/// Keeps the resources in this host's row near the truth.
+pub fn publish_resources(registry: Arc<Registry>) -> Result<impl Future<Output = ()>> {
+    let mut system = sample()?;
+    Ok(async move {
+        let (mut published, mut pause) = (None, CPU_SAMPLE);
+        loop {
+            tokio::time::sleep(std::mem::replace(&mut pause, PUBLISH_INTERVAL)).await;
+            system.refresh_specifics(measures());
+            let now = resources(&system);
+            if published.as_ref().is_none_or(|before| has_moved(before, &now)) {
+                published = Some(now.clone());
+                registry.amend_host(|host| host.resources = Some(now)).await;
+            }
+        }
+    })
+}
+
+fn measures() -> RefreshKind {
+    RefreshKind::nothing()
+        .with_cpu(CpuRefreshKind::nothing().with_usage())
+        .with_memory(MemoryRefreshKind::everything())
+}
+
+fn sample() -> Result<System> {
+    System::new_with_specifics(measures()).context("cannot measure this machine")
+}
+
+fn resources(system: &System) -> Resources {
+    let cpu_millis = system.cpus().len() as u32 * 1000;
+    Resources {
+        architecture: architecture().into(),
+        cpu_millis,
+        cpu_idle_millis: (cpu_millis as f32 * (1.0 - system.global_cpu_usage() / 100.0)) as u32,
+        memory_bytes: system.total_memory(),
+        memory_available_bytes: system.available_memory(),
+    }
+}
+
+fn has_moved(before: &Resources, now: &Resources) -> bool {
+    (before.cpu_millis, before.memory_bytes) != (now.cpu_millis, now.memory_bytes)
+        || before.cpu_idle_millis.abs_diff(now.cpu_idle_millis) >= now.cpu_millis / 20
+        || before.memory_available_bytes.abs_diff(now.memory_available_bytes) >= now.memory_bytes / 20
+}
+
+/// As images name it.
+fn architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_drift_is_not_published() {
+        let with = |cpu_idle_millis, memory_available_bytes| Resources {
+            architecture: "amd64".into(),
+            cpu_millis: 2000,
+            cpu_idle_millis,
+            memory_bytes: 1000,
+            memory_available_bytes,
+        };
+        let moved =
+            [with(1099, 451), with(900, 500), with(1000, 550)].map(|now| has_moved(&with(1000, 500), &now));
+        assert_eq!(moved, [false, true, true]);
+    }
+}
