@@ -7,6 +7,7 @@ mod deployments;
 mod discovery;
 mod doctor;
 mod faults;
+mod ingress;
 mod isolation;
 mod joining;
 mod lab;
