@@ -14,7 +14,7 @@ use coolmesh_schema::failure::{Failure, FailureKind};
 pub use images::{Image, image_name};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Deserialize;
-pub use service::{HostQuirks, Service};
+pub use service::{HostQuirks, Service, crun_can_work};
 
 use crate::{executor::kind_of, local::unix_client};
 

@@ -90,7 +90,7 @@ fn v2_controllers() -> Option<String> {
 }
 
 /// crun refuses a hybrid cgroup tree, and on v2 it insists on raising its memory-lock limit.
-fn crun_can_work() -> bool {
+pub fn crun_can_work() -> bool {
     let is_hybrid = Path::new("/sys/fs/cgroup/unified/cgroup.controllers").exists();
     !is_hybrid && (v2_controllers().is_none() || may_raise_limits())
 }

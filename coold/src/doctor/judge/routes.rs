@@ -1,0 +1,65 @@
+//! Whether the cluster's addresses mean something else on this host.
+
+use ipnet::Ipv4Net;
+
+use super::or_ok;
+use crate::{
+    doctor::report::Finding,
+    network::{BRIDGE, TUNNEL},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Route {
+    pub to: Ipv4Net,
+    pub link: String,
+}
+
+impl Route {
+    /// Whether coold did not make it.
+    pub fn is_foreign(&self) -> bool {
+        ![BRIDGE, TUNNEL].contains(&self.link.as_str())
+    }
+}
+
+pub fn judge(pool: Ipv4Net, routes: &[Route]) -> Vec<Finding> {
+    let fault = |Route { to, link }: &Route| {
+        if pool.contains(to) {
+            let detail = format!("the route to {to} on {link} lies in the cluster's pool {pool}");
+            let advice = "Remove that network or give it other addresses, or give the cluster another pool.";
+            return Some(Finding::broken("pool", detail, advice));
+        }
+        // A default route, or a VPN's two halves of one, leads to no machine in particular.
+        (to.contains(&pool) && to.prefix_len() > 1).then(|| {
+            let detail = format!("the cluster's pool {pool} hides a part of {to}, which is routed to {link}");
+            Finding::warning(
+                "pool",
+                detail,
+                "If machines there have addresses in the pool, choose another pool.",
+            )
+        })
+    };
+    let foreign = routes.iter().filter(|route| route.is_foreign());
+    or_ok(foreign.filter_map(fault).collect(), "pool", format!("no other route overlaps {pool}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doctor::report::Level;
+
+    #[test]
+    fn a_foreign_route_within_the_pool_is_broken_and_one_around_it_a_warning() {
+        for (to, link, level) in [
+            ("10.210.7.0/24", "docker0", Level::Broken),
+            ("10.210.0.0/16", "wg0", Level::Broken),
+            ("10.0.0.0/8", "eth1", Level::Warning),
+            ("10.210.0.0/16", TUNNEL, Level::Ok),
+            ("10.211.0.0/16", "eth1", Level::Ok),
+            ("0.0.0.0/0", "eth0", Level::Ok),
+            ("0.0.0.0/1", "tun0", Level::Ok),
+        ] {
+            let route = Route { to: to.parse().unwrap(), link: link.into() };
+            assert_eq!(judge("10.210.0.0/16".parse().unwrap(), &[route])[0].level, level, "{to} {link}");
+        }
+    }
+}
