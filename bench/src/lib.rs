@@ -2,6 +2,7 @@
 
 mod benchmarks;
 mod chart;
+mod daemon;
 mod load;
 mod measure;
 mod process;
@@ -9,7 +10,7 @@ mod report;
 mod sandbox;
 mod systems;
 
-use std::{fs, path::PathBuf, process::ExitCode, time::Instant};
+use std::{fs, num::NonZeroUsize, path::PathBuf, process::ExitCode, time::Instant};
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
@@ -36,6 +37,9 @@ struct Arguments {
     /// Use small sizes, to check that the benchmarks work; no target is judged
     #[arg(long)]
     quick: bool,
+    /// How many agents a quick run of `agents` has
+    #[arg(long, value_name = "N", requires = "quick")]
+    agents: Option<NonZeroUsize>,
     /// Print JSON instead of the table
     #[arg(long)]
     json: bool,
@@ -65,7 +69,8 @@ pub fn main() -> ExitCode {
 /// A missed target is a result; only a benchmark that could not run is a failure.
 fn run(arguments: &Arguments) -> Result<ExitCode> {
     let programs = Programs::find(arguments.consul.as_deref(), arguments.corrosion.as_deref())?;
-    let sizes = if arguments.quick { Sizes::QUICK } else { Sizes::FULL };
+    let mut sizes = if arguments.quick { Sizes::QUICK } else { Sizes::FULL };
+    sizes.agents = arguments.agents.map_or(sizes.agents, usize::from);
     let setup = Setup { sandbox: Sandbox::prepare()?, programs, sizes };
     let mut report = Report::new(arguments.quick, setup.programs.versions());
 

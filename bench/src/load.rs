@@ -22,28 +22,39 @@ pub struct Figures {
 
 /// Runs the callers at once for `span`, after a fifth as long to warm up. One failed call voids it.
 pub async fn drive<C: Caller>(callers: impl IntoIterator<Item = C>, span: Duration) -> Result<Figures> {
-    let start = Instant::now() + span / 5;
-    let end = start + span;
-    let mut running: JoinSet<_> = callers.into_iter().map(|caller| time_calls(caller, start, end)).collect();
-    let mut took = Vec::new();
-    while let Some(one) = timeout(span * 2 + CALL_LIMIT, running.join_next()).await.context("a call hangs")? {
-        took.extend(one??);
-    }
-    anyhow::ensure!(!took.is_empty(), "no call ended in {span:?}");
-    Ok(Figures { median_us: percentile(&took, 50), per_second: took.len() as f64 / span.as_secs_f64() })
+    let (warm, _) = time_all(callers, span / 5).await?;
+    let start = Instant::now();
+    let (_callers, took) = time_all(warm, span).await?;
+    // Until the last answer, so that every call counts whole.
+    let per_second = took.len() as f64 / start.elapsed().as_secs_f64();
+    Ok(Figures { median_us: percentile(&took, 50), per_second })
 }
 
-/// Microseconds, for each call that ends between the two times.
-async fn time_calls(mut caller: impl Caller, start: Instant, end: Instant) -> Result<Vec<f64>> {
+/// Gives the callers back, with the microseconds that each call took. Each makes at least one.
+async fn time_all<C: Caller>(
+    callers: impl IntoIterator<Item = C>,
+    span: Duration,
+) -> Result<(Vec<C>, Vec<f64>)> {
+    let end = Instant::now() + span;
+    let mut running: JoinSet<_> = callers.into_iter().map(|caller| time_one(caller, end)).collect();
+    let (mut callers, mut took) = (Vec::new(), Vec::new());
+    while let Some(ended) = timeout(span + CALL_LIMIT, running.join_next()).await.context("a call hangs")? {
+        let (caller, its) = ended??;
+        callers.push(caller);
+        took.extend(its);
+    }
+    Ok((callers, took))
+}
+
+async fn time_one<C: Caller>(mut caller: C, end: Instant) -> Result<(C, Vec<f64>)> {
     let mut took = Vec::new();
     loop {
         let began = Instant::now();
         caller.call().await?;
         let ended = Instant::now();
+        took.push((ended - began).as_secs_f64() * 1e6);
         if ended >= end {
-            return Ok(took);
-        } else if ended >= start {
-            took.push((ended - began).as_secs_f64() * 1e6);
+            return Ok((caller, took));
         }
     }
 }
@@ -61,6 +72,12 @@ mod tests {
             self.0 = self.0.checked_sub(1).context("worn out")?;
             Ok(())
         }
+    }
+
+    #[tokio::test]
+    async fn a_caller_makes_a_call_however_short_the_time() {
+        let (callers, took) = time_all([Tiring(1), Tiring(1)], Duration::ZERO).await.unwrap();
+        assert_eq!((callers.len(), took.len()), (2, 2));
     }
 
     #[tokio::test]

@@ -1,69 +1,15 @@
-//! Starting peers' processes, and reading what any process uses.
+//! What a process uses, as `/proc` tells it.
 
-use std::{
-    fs::{self, File},
-    os::unix::process::CommandExt,
-    path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
-    time::Duration,
-};
+use std::{fs, time::Duration};
 
 use anyhow::{Context, Result};
-use coolmesh_lab::wait;
-use nix::{
-    sys::signal::{Signal, killpg},
-    unistd::Pid,
-};
+use nix::unistd::Pid;
 
 /// The unit of CPU time in `/proc`, which Linux fixes whatever its own tick is.
 const TICK: Duration = Duration::from_millis(10);
 
-/// Killed when dropped, with its children.
-pub struct Daemon {
-    child: Child,
-    log: PathBuf,
-    is_stopped: bool,
-}
-
-impl Daemon {
-    /// Runs the command in `folder`, where it also logs, with no settings from our environment.
-    pub fn start(command: &mut Command, folder: &Path) -> Result<Self> {
-        let log = folder.join("log");
-        let file = File::create(&log)?;
-        command.env_clear().current_dir(folder).process_group(0);
-        let child = (command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn())
-            .with_context(|| format!("cannot run {}", command.get_program().display()))?;
-        Ok(Self { child, log, is_stopped: false })
-    }
-
-    pub fn pid(&self) -> Pid {
-        Pid::from_raw(self.child.id().cast_signed())
-    }
-
-    /// Asks it to end, and returns once it has.
-    pub fn stop(&mut self) -> Result<()> {
-        killpg(self.pid(), Signal::SIGTERM)?;
-        wait::until("its end", Duration::from_secs(60), || self.child.try_wait()?.context("it runs"))?;
-        self.is_stopped = true;
-        Ok(())
-    }
-
-    /// For the report of a failure.
-    pub fn log_tail(&self) -> String {
-        let log = fs::read_to_string(&self.log).unwrap_or_default();
-        let lines: Vec<_> = log.lines().collect();
-        format!("its log ends:\n{}\n", lines[lines.len().saturating_sub(10)..].join("\n"))
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        // Once it has been waited for, its pid may be another's.
-        if !self.is_stopped {
-            let _ = killpg(self.pid(), Signal::SIGKILL);
-            let _ = self.child.wait();
-        }
-    }
+pub fn is_running(pid: Pid) -> bool {
+    Stat::of(pid).is_ok()
 }
 
 pub fn resident_mib(pid: Pid) -> Result<f64> {
@@ -81,7 +27,7 @@ pub fn cpu_time_with_ended_children(pid: Pid) -> Result<Duration> {
     Stat::of(pid).map(|stat| stat.own_time + stat.childrens_time)
 }
 
-/// Those that run now, each with its program's name and first word, such as `podman system`.
+/// Those that run now, each with its program's name and subcommand, such as `podman system service`.
 pub fn children(parent: Pid) -> Result<Vec<(String, Pid)>> {
     let pids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     let pids = pids.map(Pid::from_raw).filter(|&pid| Stat::of(pid).is_ok_and(|stat| stat.parent == parent));
@@ -89,8 +35,8 @@ pub fn children(parent: Pid) -> Result<Vec<(String, Pid)>> {
         let line = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
         let mut words = line.split('\0');
         let program = words.next()?.rsplit('/').next()?;
-        let verb = words.find(|word| word.starts_with(char::is_alphabetic));
-        Some(([program].into_iter().chain(verb).collect::<Vec<_>>().join(" "), pid))
+        let verbs = words.filter(|word| word.starts_with(char::is_alphabetic)).take(2);
+        Some(([program].into_iter().chain(verbs).collect::<Vec<_>>().join(" "), pid))
     };
     Ok(pids.filter_map(named).collect())
 }

@@ -38,7 +38,7 @@ pub fn run(setup: &Setup) -> Result<Vec<Check>> {
     let tokens = hosts.iter().map(|host| flux.token(host)).collect::<Result<Vec<_>>>()?;
     let (runtime, roll) = (tokio::runtime::Runtime::new()?, Arc::<Roll>::default());
     for (id, token) in hosts.iter().cloned().zip(tokens) {
-        runtime.spawn(Agent { id, token, flux: flux.endpoint.clone(), roll: roll.clone() }.run());
+        runtime.spawn(Agent { id, token, flux: flux.trust.clone(), roll: roll.clone() }.run());
     }
     await_all(&flux, &roll, count, 0)?;
     let first = hold(&flux, &roll, &hosts, setup.sizes.settling)?;

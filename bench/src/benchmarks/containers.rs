@@ -37,8 +37,8 @@ pub fn run(setup: &Setup) -> Result<Vec<Check>> {
             Check::at_most(format!("CPU of {work}"), own.cpu_percent, "%", Target::Fixed(1.0)),
         ];
         for (helper, usage) in helpers.iter().zip(&usages[1..]) {
-            checks.push(Check::noted(format!("Memory of its helper {helper}"), usage.resident_mib, "MiB"));
-            checks.push(Check::noted(format!("CPU of its helper {helper}"), usage.cpu_percent, "%"));
+            checks.push(Check::noted(format!("Memory of `{helper}`"), usage.resident_mib, "MiB"));
+            checks.push(Check::noted(format!("CPU of `{helper}`"), usage.cpu_percent, "%"));
         }
         Ok(checks)
     })

@@ -102,7 +102,7 @@ pub struct Sizes {
     simulated_root: usize,
     /// How long each system is called in each round.
     calling: Duration,
-    agents: usize,
+    pub agents: usize,
     log_mib: usize,
     /// How long the log's reader stops reading.
     stall: Duration,

@@ -24,7 +24,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Streaming, transport::Endpoint};
+use tonic::Streaming;
+
+use super::tls::Trust;
 
 /// What all the agents have seen.
 #[derive(Default)]
@@ -39,7 +41,7 @@ pub struct Roll {
 pub struct Agent {
     pub id: HostId,
     pub token: String,
-    pub flux: Endpoint,
+    pub flux: Trust,
     pub roll: Arc<Roll>,
 }
 
@@ -66,7 +68,8 @@ impl Agent {
     }
 
     async fn open(&self) -> Result<(mpsc::Sender<AgentMessage>, Streaming<FluxMessage>)> {
-        let flux = self.flux.clone().http2_keep_alive_interval(KEEP_ALIVE).keep_alive_timeout(KEEP_ALIVE * 2);
+        let flux =
+            self.flux.endpoint()?.http2_keep_alive_interval(KEEP_ALIVE).keep_alive_timeout(KEEP_ALIVE * 2);
         let mut client = AgentClient::new(flux.connect().await?);
         let (outbox, outgoing) = mpsc::channel(1);
         let (host_id, verbs) = (self.id.to_string(), VERBS.iter().map(|&verb| verb.into()).collect());

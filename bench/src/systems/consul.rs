@@ -7,14 +7,14 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result, ensure};
-use coolmesh_lab::{http::Request, wait};
+use anyhow::{Result, ensure};
+use coolmesh_lab::http::Request;
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Cluster, Endpoint, START_LIMIT, resolve};
-use crate::{process::Daemon, sandbox::Sandbox};
+use super::{Cluster, Endpoint, resolve};
+use crate::{daemon::Daemon, sandbox::Sandbox};
 
 const SERVERS: usize = 3;
 
@@ -48,18 +48,17 @@ impl Consul {
                 Daemon::start(Command::new(program).args(["agent", "-config-file=config.json"]), &dir)?;
             // One at a time: an agent that finds no server to join waits long before it tries again.
             let answers = || get(node, "/v1/agent/members").map(drop);
-            wait::until("Consul to start", START_LIMIT, answers).with_context(|| daemon.log_tail())?;
+            daemon.await_ready("Consul to start", answers)?;
             nodes.push(daemon);
         }
         for (node, daemon) in nodes.iter().enumerate() {
-            wait::until("Consul's catalogue to list every node", START_LIMIT, || {
+            daemon.await_ready("Consul's catalogue to list every node", || {
                 ensure!(
                     get(node, "/v1/catalog/nodes")?.as_array().map(Vec::len) == Some(size),
                     "it does not"
                 );
                 Ok(())
-            })
-            .with_context(|| daemon.log_tail())?;
+            })?;
         }
         Ok(Self { nodes, _folder: folder })
     }

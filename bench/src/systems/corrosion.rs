@@ -8,16 +8,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
-use coolmesh_lab::{http::Request, wait};
+use anyhow::{Result, ensure};
+use coolmesh_lab::http::Request;
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, Params};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{COUNT_PACE, Cluster, Endpoint, Replicas, START_LIMIT};
-use crate::{measure::await_each, process::Daemon, sandbox::Sandbox};
+use super::{COUNT_PACE, Cluster, Endpoint, Replicas};
+use crate::{daemon::Daemon, measure::await_each, sandbox::Sandbox};
 
 const SCHEMA: &str = "CREATE TABLE endpoints (id TEXT NOT NULL PRIMARY KEY, body TEXT NOT NULL DEFAULT '');";
 
@@ -42,12 +42,11 @@ impl Corrosion {
         let mut cluster = Self { program: program.into(), nodes: Vec::new(), folder: sandbox.folder()? };
         (0..size).try_for_each(|_| cluster.add())?;
         for node in 0..size {
-            wait::until("Corrosion to know every member", START_LIMIT, || {
+            cluster.nodes[node].daemon.await_ready("Corrosion to know every member", || {
                 let known = cluster.count(node, "SELECT count(*) FROM __corro_members", [])?;
                 ensure!(known + 1 >= size, "node {} knows {known} others", node + 1);
                 Ok(())
-            })
-            .with_context(|| cluster.nodes[node].daemon.log_tail())?;
+            })?;
         }
         Ok(cluster)
     }
@@ -60,15 +59,14 @@ impl Corrosion {
         fs::write(dir.join("config.toml"), config(node))?;
         let daemon =
             Daemon::start(Command::new(&self.program).args(["--config", "config.toml", "agent"]), &dir)?;
-        let database = wait::until("Corrosion to start", START_LIMIT, || {
+        let database = daemon.await_ready("Corrosion to start", || {
             // Its API comes first: opening the database while it is being made would get in its way.
             std::net::TcpStream::connect(address(node))?;
             let database =
                 Connection::open_with_flags(dir.join("state.db"), OpenFlags::SQLITE_OPEN_READ_ONLY)?;
             database.prepare("SELECT id FROM endpoints")?;
             Ok(database)
-        })
-        .with_context(|| daemon.log_tail())?;
+        })?;
         self.nodes.push(Node { database: Mutex::new(database), daemon });
         Ok(())
     }

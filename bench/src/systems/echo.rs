@@ -6,20 +6,19 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bytes::Bytes;
-use coolmesh_lab::wait;
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{
     Request, Response, Status, Streaming,
-    transport::{Channel, Endpoint, Identity, Server, ServerTlsConfig},
+    transport::{Channel, Identity, Server, ServerTlsConfig},
 };
 
 use self::generated::{Payload, echo_client::EchoClient, echo_server::EchoServer};
-use super::{START_LIMIT, tls};
-use crate::{load::Caller, process::Daemon, sandbox::Sandbox};
+use super::tls::{self, Trust};
+use crate::{daemon::Daemon, load::Caller, sandbox::Sandbox};
 
 #[allow(
     clippy::allow_attributes_without_reason,
@@ -34,7 +33,7 @@ mod generated {
 const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7007);
 
 pub struct Echo {
-    endpoint: Endpoint,
+    trust: Trust,
     _server: Daemon,
     _folder: TempDir,
 }
@@ -42,16 +41,15 @@ pub struct Echo {
 impl Echo {
     pub fn start(sandbox: &Sandbox) -> Result<Self> {
         let folder = sandbox.folder()?;
-        let endpoint = tls::issue(folder.path(), ADDRESS)?;
+        let trust = Trust::issue(folder.path(), ADDRESS)?;
         let server = Daemon::start(Command::new(env::current_exe()?).arg("--serve-echo"), folder.path())?;
-        wait::until("the echo to listen", START_LIMIT, || Ok(TcpStream::connect(ADDRESS)?))
-            .with_context(|| server.log_tail())?;
-        Ok(Self { endpoint, _server: server, _folder: folder })
+        server.await_ready("the echo to listen", || Ok(TcpStream::connect(ADDRESS)?))?;
+        Ok(Self { trust, _server: server, _folder: folder })
     }
 
     /// One connection, as there is between Flux and a host. Its clones share it.
     pub async fn connect(&self, data: Bytes) -> Result<Unary> {
-        Ok(Unary { client: EchoClient::new(self.endpoint.connect().await?), data })
+        Ok(Unary { client: EchoClient::new(self.trust.endpoint()?.connect().await?), data })
     }
 }
 

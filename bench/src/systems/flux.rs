@@ -7,8 +7,8 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result};
-use coolmesh_lab::{Flux, wait};
+use anyhow::Result;
+use coolmesh_lab::Flux;
 use coolmesh_schema::{
     names::HostId,
     primitives::VERBS,
@@ -18,10 +18,9 @@ use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use nix::unistd::Pid;
 use serde_json::json;
 use tempfile::TempDir;
-use tonic::transport::Endpoint;
 
-use super::{START_LIMIT, tls};
-use crate::{process::Daemon, sandbox::Sandbox};
+use super::tls::{self, Trust};
+use crate::{daemon::Daemon, sandbox::Sandbox};
 
 /// Below the ports that the kernel gives to callers, one of which could take it during a restart.
 const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 6443);
@@ -29,7 +28,7 @@ const SOCKET: &str = "flux.sock";
 const PUBLIC_KEY: &str = "jwt.pub";
 
 pub struct LoneFlux {
-    pub endpoint: Endpoint,
+    pub trust: Trust,
     pub client: Flux,
     pub daemon: Daemon,
     signer: EncodingKey,
@@ -42,14 +41,13 @@ impl LoneFlux {
         let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         fs::write(folder.path().join(PUBLIC_KEY), key.public_key_pem())?;
         let flux = Self {
-            endpoint: tls::issue(folder.path(), ADDRESS)?,
+            trust: Trust::issue(folder.path(), ADDRESS)?,
             client: Flux::new(folder.path().join(SOCKET)),
             daemon: launch(folder.path())?,
             signer: EncodingKey::from_ec_pem(key.serialize_pem().as_bytes())?,
             folder,
         };
-        wait::until("Flux to answer", START_LIMIT, || flux.client.streams())
-            .with_context(|| flux.daemon.log_tail())?;
+        flux.daemon.await_ready("Flux to answer", || flux.client.streams())?;
         Ok(flux)
     }
 
@@ -77,15 +75,15 @@ impl LoneFlux {
 
 fn launch(folder: &Path) -> Result<Daemon> {
     let mut flux = Command::new(coolmesh_lab::binaries()?.join("flux"));
-    flux.arg(format!("--grpc-bind={ADDRESS}"));
-    for (flag, file) in [
-        ("--unix-socket-path", SOCKET),
-        ("--tls-cert-path", tls::CERTIFICATE),
-        ("--tls-key-path", tls::KEY),
-        ("--jwt-public-key-path", PUBLIC_KEY),
-        ("--revocation-path", "revocations.json"),
+    flux.env("COOLIFY_FLUX_GRPC_BIND", ADDRESS.to_string());
+    for (setting, file) in [
+        ("UNIX_SOCKET_PATH", SOCKET),
+        ("TLS_CERT_PATH", tls::CERTIFICATE),
+        ("TLS_KEY_PATH", tls::KEY),
+        ("JWT_PUBLIC_KEY_PATH", PUBLIC_KEY),
+        ("REVOCATION_PATH", "revocations.json"),
     ] {
-        flux.arg(flag).arg(folder.join(file));
+        flux.env(format!("COOLIFY_FLUX_{setting}"), folder.join(file));
     }
     Daemon::start(&mut flux, folder)
 }

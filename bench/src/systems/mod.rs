@@ -30,7 +30,6 @@ use crate::measure::await_each;
 pub const SIGHT_PACE: (Duration, Duration) = (Duration::from_micros(500), Duration::from_secs(120));
 /// The same for counting a node's rows, which costs more.
 pub const COUNT_PACE: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(600));
-const START_LIMIT: Duration = Duration::from_secs(120);
 
 /// The one endpoint of service number `number`.
 #[derive(Debug, Clone, Copy)]

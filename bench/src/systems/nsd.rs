@@ -9,12 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use coolmesh_lab::wait;
 use coolmesh_schema::network::ZONE;
 use tempfile::TempDir;
 
-use super::{Endpoint, START_LIMIT, coolmesh::Coolmesh, resolve};
-use crate::{process::Daemon, sandbox::Sandbox};
+use super::{Endpoint, coolmesh::Coolmesh, resolve};
+use crate::{daemon::Daemon, sandbox::Sandbox};
 
 pub const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 4053);
 
@@ -35,11 +34,10 @@ impl Nsd {
 
         let daemon = Daemon::start(Command::new(program).args(["-d", "-c", "nsd.conf"]), folder.path())?;
         let last = *endpoints.last().context("a zone needs a name")?;
-        wait::until("NSD to load its zone", START_LIMIT, || {
+        daemon.await_ready("NSD to load its zone", || {
             ensure!(resolve::gives(ADDRESS, &Coolmesh::dns_name(last), last.address())?, "a name is missing");
             Ok(())
-        })
-        .with_context(|| daemon.log_tail())?;
+        })?;
         Ok(Self { _daemon: daemon, _folder: folder })
     }
 }
