@@ -1,9 +1,8 @@
 //! The socket's contract: each status and message that a caller can get.
 
-use coolmesh_schema::agent::{self, reply::Outcome};
 use serde_json::json;
 
-use crate::rig::{Rig, head, soon};
+use crate::rig::{DISPATCH, Rig, call, head, until};
 
 #[tokio::test]
 async fn health_needs_no_host_and_streams_lists_what_is_both_offered_and_allowed() {
@@ -53,8 +52,7 @@ async fn a_failure_on_the_host_is_200_with_code_500_and_its_kind() {
     let mut host = rig.join("a").await;
     let caller = rig.ask("a", "1", "images.list").await;
     let call = host.request().await.call;
-    host.reply(call, Outcome::Failure(agent::Failure { kind: "not_found".into(), message: "no".into() }))
-        .await;
+    host.fail(call, "not_found", "no").await;
 
     let reply = caller.reply().await;
     assert_eq!(reply.status, 200);
@@ -77,11 +75,7 @@ async fn a_reply_that_is_not_one_json_value_stays_out_of_the_envelope() {
 #[tokio::test]
 async fn a_bad_request_is_refused_in_plain_text_before_any_host_is_looked_for() {
     let rig = Rig::start(&[]).await;
-    let with = |field: &str, value| {
-        let mut body = json!({"host_id": "a", "request_id": "1", "command": {"type": "images.list"}});
-        body[field] = value;
-        body.to_string()
-    };
+    let with = |field: &str, value: serde_json::Value| call("1", json!({field: value})).to_string();
     for (body, status, cause) in [
         ("{".into(), 400, "EOF"),
         ("{}".into(), 422, "missing field `host_id`"),
@@ -89,6 +83,7 @@ async fn a_bad_request_is_refused_in_plain_text_before_any_host_is_looked_for() 
         (with("command", json!({"type": "images.pull"})), 422, "missing field `reference`"),
         (with("command", json!({"type": "images.delete", "reference": "a", "force": null})), 422, "force"),
         (with("request_id", json!("x".repeat(256))), 422, "request_id"),
+        (with("fence", json!({"scope": "a b", "epoch": 1})), 422, "fence"),
         (with("timeout_ms", json!(0)), 422, "timeout_ms"),
         (with("timeout_ms", json!(3_600_001)), 422, "timeout_ms"),
     ] {
@@ -97,7 +92,7 @@ async fn a_bad_request_is_refused_in_plain_text_before_any_host_is_looked_for() 
     }
     assert_eq!(rig.post("text/plain", &with("new", json!(1))).await.reply().await.status, 415);
     // Refused on its head alone.
-    assert_eq!(rig.send(&head("application/json", (2 << 20) + 1)).await.reply().await.status, 413);
+    assert_eq!(rig.send(&head(DISPATCH, "application/json", (2 << 20) + 1)).await.reply().await.status, 413);
 }
 
 #[tokio::test]
@@ -128,27 +123,62 @@ async fn pending_requests_are_capped_and_unique_and_a_caller_that_leaves_frees_i
 
     drop(first);
 
-    let again =
-        json!({"host_id": "a", "request_id": "1", "command": {"type": "images.list"}, "timeout_ms": 1});
-    soon(async { while rig.dispatch(again.clone()).await.refusal().await.0 != 504 {} }).await;
+    let again = call("1", json!({"timeout_ms": 1}));
+    until(async || rig.dispatch(again.clone()).await.refusal().await.0 == 504).await;
 }
 
 #[tokio::test]
-async fn a_request_times_out_by_its_own_limit_and_the_late_reply_reaches_nobody() {
+async fn a_host_at_its_own_cap_is_refused_at_once_and_delays_no_other() {
+    let rig = Rig::start(&["--host-pending-max=3"]).await;
+    let (mut slow, mut other) = (rig.join("a").await, rig.join("b").await);
+    let mut waiting = Vec::new();
+    for id in ["1", "2", "3"] {
+        waiting.push((rig.ask("a", id, "images.list").await, slow.request().await.call));
+    }
+    assert_eq!(
+        rig.ask("a", "4", "images.list").await.refusal().await,
+        (503, "host command queue full".into())
+    );
+    other.round_trip(&rig, "b").await;
+
+    let (caller, call) = waiting.pop().unwrap();
+    slow.reply_data(call, "[]").await;
+    assert_eq!(caller.reply().await.status, 200);
+    slow.round_trip(&rig, "a").await;
+}
+
+#[tokio::test]
+async fn a_host_that_reads_nothing_delays_no_other_and_gets_all_once_it_reads() {
+    let rig = Rig::start(&[]).await;
+    let (mut stalled, mut other) = (rig.join("a").await, rig.join("b").await);
+    // Together these are well over the host's HTTP/2 window.
+    let command = json!({"type": "images.list", "padding": "x".repeat(1 << 20)});
+    let mut callers = Vec::new();
+    for n in 0..6 {
+        callers.push(rig.dispatch(call(&n.to_string(), json!({"command": command}))).await);
+    }
+    until(async || rig.metric("flux_pending_requests").await == Some(6)).await;
+
+    other.round_trip(&rig, "b").await;
+
+    for _ in &callers {
+        let request = stalled.request().await;
+        stalled.reply_data(request.call, &request.request_id).await;
+    }
+    for (n, caller) in callers.into_iter().enumerate() {
+        assert_eq!(caller.reply().await.json()["data"], n);
+    }
+}
+
+#[tokio::test]
+async fn the_envelopes_fence_and_time_limit_reach_the_host() {
     let rig = Rig::start(&[]).await;
     let mut host = rig.join("a").await;
-    let body =
-        json!({"host_id": "a", "request_id": "1", "command": {"type": "images.list"}, "timeout_ms": 1000});
-    let caller = rig.dispatch(body).await;
-    let late = host.request().await;
-    assert_eq!(late.timeout_ms, 1000);
-    assert_eq!(caller.refusal().await, (504, "dispatch timeout".into()));
-
-    let caller = rig.ask("a", "1", "images.list").await;
-    let fresh = host.request().await;
-    host.reply_data(late.call, r#"["late"]"#).await;
-    host.reply_data(fresh.call, r#"["fresh"]"#).await;
-    assert_eq!(caller.reply().await.json()["data"], json!(["fresh"]));
+    let _caller =
+        rig.dispatch(call("1", json!({"fence": {"scope": "s", "epoch": 7}, "timeout_ms": 90_000}))).await;
+    let request = host.request().await;
+    let fence = request.fence.unwrap();
+    assert_eq!((fence.scope.as_str(), fence.epoch, request.timeout_ms, request.window), ("s", 7, 90_000, 0));
 }
 
 #[tokio::test]

@@ -2,11 +2,11 @@
 
 use std::{fs, os::unix::fs::MetadataExt};
 
-use coolmesh_flux::Flux;
+use coolmesh_flux::{Flux, Settings};
 use serde_json::json;
 use tonic::Code;
 
-use crate::rig::{Files, Rig, soon};
+use crate::rig::{Files, Rig, call, soon, until};
 
 async fn failure(files: &Files, flags: &[&str]) -> String {
     format!("{:#}", Flux::bind(&files.settings(flags)).await.err().unwrap())
@@ -25,7 +25,7 @@ async fn the_socket_is_for_its_owner_and_for_a_group_only_when_one_is_named() {
 async fn a_stale_socket_is_replaced_but_a_live_one_is_not() {
     let files = Files::new();
     drop(std::os::unix::net::UnixListener::bind(files.socket()).unwrap());
-    let rig = Rig::start_in(files, &[]).await;
+    let rig = Rig::start_with(files.settings(&[]), files).await;
 
     assert!(failure(&rig.files, &[]).await.ends_with("another process is listening there"));
     assert_eq!(rig.get("/v1/health").await.status, 200);
@@ -56,26 +56,34 @@ async fn bad_settings_are_named_and_leave_no_socket() {
 }
 
 #[tokio::test]
+async fn with_no_certificate_and_no_key_hosts_connect_in_plain_grpc() {
+    let files = Files::new();
+    let half = Settings { tls_key_path: None, ..files.settings(&[]) };
+    assert!(Flux::bind(&half).await.err().unwrap().to_string().contains("or neither"));
+
+    let rig = Rig::start_with(Settings { tls_cert_path: None, ..half }, files).await;
+    rig.join("a").await.round_trip(&rig, "a").await;
+}
+
+#[tokio::test]
 async fn shutdown_finishes_quick_calls_fails_slow_ones_and_tells_the_hosts() {
     let rig = Rig::start(&[]).await;
     let mut host = rig.join("a").await;
     let quick = rig.ask("a", "quick", "images.list").await;
-    let call = host.request().await.call;
+    let quick_call = host.request().await.call;
     let slow = rig.ask("a", "slow", "images.list").await;
+    host.request().await;
+    let endless = rig.stream(call("endless", json!({}))).await;
     host.request().await;
 
     rig.stop.cancel();
-    soon(async {
-        while rig.files.socket().exists() {
-            tokio::task::yield_now().await;
-        }
-    })
-    .await;
-    host.reply_data(call, "[]").await;
+    until(async || !rig.files.socket().exists()).await;
+    host.reply_data(quick_call, "[]").await;
 
     assert_eq!(quick.reply().await.json()["data"], json!([]));
     assert_eq!(slow.refusal().await, (503, "host stream gone".into()));
+    assert_eq!(endless.last().await["message"], "host stream gone");
     let end = host.end().await;
     assert_eq!((end.code(), end.message()), (Code::Unavailable, "flux is shutting down"));
-    soon(rig.served).await.unwrap().unwrap();
+    soon(rig.served).await.unwrap();
 }

@@ -2,6 +2,14 @@
 #![allow(clippy::unwrap_used, reason = "the helpers of tests may panic too")]
 
 mod dispatch;
+mod late;
 mod lifecycle;
+mod observing;
+mod reports;
+mod revocation;
 mod rig;
+mod settings;
+mod streamed;
 mod streams;
+mod terminal;
+mod tokens;

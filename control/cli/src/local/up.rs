@@ -165,6 +165,7 @@ impl Machine<'_> {
             format!("--tls-cert-path={}", made.flux_certificate.display()),
             format!("--tls-key-path={}", made.flux_key.display()),
             format!("--jwt-public-key-path={}", made.flux_jwt_key.display()),
+            format!("--revocation-path={}", made.flux_jwt_key.with_file_name("revocations.json").display()),
             format!("--unix-socket-path={}", settings.flux_socket.display()),
         ];
         let launch = Launch::new(programs::sibling("flux")?, args);

@@ -12,7 +12,7 @@ use anyhow::{Context, bail, ensure};
 use nix::unistd::Group;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
-const BACKLOG: u32 = 4096;
+use crate::accept::BACKLOG;
 
 /// Removes the socket when dropped, unless another has taken its place.
 pub struct SocketFile {

@@ -1,4 +1,5 @@
-//! The public keys that host tokens are checked against.
+//! The public keys that host tokens are checked against. Each is read at each use, so that keys come,
+//! change and go with no restart.
 
 use std::path::{Path, PathBuf};
 
@@ -7,21 +8,21 @@ use coolmesh_schema::token::DEFAULT_KEY_ID;
 use jsonwebtoken::DecodingKey;
 
 pub struct Keys {
-    default: DecodingKey,
+    default: PathBuf,
     folder: Option<PathBuf>,
 }
 
 impl Keys {
-    pub async fn load(default: &Path, folder: Option<PathBuf>) -> anyhow::Result<Self> {
+    pub async fn open(default: PathBuf, folder: Option<PathBuf>) -> anyhow::Result<Self> {
         if let Some(folder) = &folder {
             ensure!(folder.is_dir(), "the keys folder {} is not a folder", folder.display());
         }
-        Ok(Self { default: read(default).await?, folder })
+        read(&default).await?;
+        Ok(Self { default, folder })
     }
 
-    /// The folder is read each time, so that keys come and go with no restart.
     pub async fn get(&self, kid: Option<&str>) -> anyhow::Result<DecodingKey> {
-        let Some(kid) = kid.filter(|kid| *kid != DEFAULT_KEY_ID) else { return Ok(self.default.clone()) };
+        let Some(kid) = kid.filter(|kid| *kid != DEFAULT_KEY_ID) else { return read(&self.default).await };
         ensure!(
             kid.len() <= 128 && kid.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b)),
             "its `kid` is not a plain file name"

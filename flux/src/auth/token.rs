@@ -1,6 +1,6 @@
 //! What a host's token must be, and what it then grants. The key and the time are given.
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use coolmesh_schema::{
     names::HostId,
@@ -11,7 +11,7 @@ use jsonwebtoken::{Algorithm, DecodingKey, Validation, errors::ErrorKind};
 use crate::verbs::Verbs;
 
 /// How far the clock of the token's issuer may be from ours.
-const LEEWAY: Duration = Duration::from_secs(60);
+pub const LEEWAY: Duration = Duration::from_secs(60);
 /// Keeps the arithmetic on deadlines in range when lifetimes have no limit.
 const LONGEST_STREAM: Duration = Duration::from_secs(10 * 365 * 86_400);
 const WILDCARDS: [&str; 3] = ["*", "host-agent:dev", "host-agent:default"];
@@ -23,12 +23,22 @@ pub struct Policy {
     pub allow_wildcards: bool,
 }
 
+/// A good token.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Grant {
+pub struct Verified {
     pub host: HostId,
-    pub allowed: Verbs,
-    /// How long a stream may stay open on this token.
+    pub grant: Grant,
+    /// How long a stream may stay open on it.
     pub remaining: Duration,
+}
+
+/// What a token allows, and what a revocation knows it by.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Grant {
+    pub allowed: Verbs,
+    pub jti: Option<Arc<str>>,
+    /// Its `iat`, or 0.
+    pub issued_at: u64,
 }
 
 /// For the log; the host is only told "invalid credentials". None of these quotes the token.
@@ -52,6 +62,8 @@ pub enum TokenError {
     NoTeam,
     #[error("it belongs to another host")]
     OtherHost,
+    #[error("it has been revoked")]
+    Revoked,
 }
 
 /// A token whose header has been read, and nothing verified.
@@ -99,11 +111,16 @@ struct Claims {
 
 impl Policy {
     /// `now` is the time since the Unix epoch.
-    pub fn verify(&self, token: &Unverified, key: &DecodingKey, now: Duration) -> Result<Grant, TokenError> {
+    pub fn verify(
+        &self,
+        token: &Unverified,
+        key: &DecodingKey,
+        now: Duration,
+    ) -> Result<Verified, TokenError> {
         self.grant(token.claims(key)?, now)
     }
 
-    fn grant(&self, Claims { host: claims, nbf }: Claims, now: Duration) -> Result<Grant, TokenError> {
+    fn grant(&self, Claims { host: claims, nbf }: Claims, now: Duration) -> Result<Verified, TokenError> {
         if claims.aud != AUDIENCE {
             return Err(TokenError::Audience);
         }
@@ -123,7 +140,8 @@ impl Policy {
         }
         let wild = self.allow_wildcards && claims.caps.iter().any(|cap| WILDCARDS.contains(&cap.as_str()));
         let allowed = if wild { Verbs::ALL } else { Verbs::named(&claims.caps) };
-        Ok(Grant { host: claims.sub, allowed, remaining: remaining.min(LONGEST_STREAM) })
+        let grant = Grant { allowed, jti: claims.jti.map(|jti| jti.trim().into()), issued_at: claims.iat };
+        Ok(Verified { host: claims.sub, grant, remaining: remaining.min(LONGEST_STREAM) })
     }
 
     /// Whether the holder of a token for `host` may be at `peer` and call itself `hello_id`.
@@ -150,7 +168,7 @@ mod tests {
         allow_wildcards: false,
     };
 
-    fn grant(policy: &Policy, changes: Value) -> Result<Grant, TokenError> {
+    fn grant(policy: &Policy, changes: Value) -> Result<Verified, TokenError> {
         let mut claims = json!({"sub": "h", "aud": "coold", "exp": NOW + 600, "team_id": "0"});
         claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
         policy.grant(serde_json::from_value(claims).unwrap(), Duration::from_secs(NOW))
@@ -183,7 +201,7 @@ mod tests {
     #[test]
     fn wildcards_grant_nothing_unless_enabled() {
         for wildcard in WILDCARDS {
-            let allowed = |policy| grant(policy, json!({"caps": [wildcard]})).unwrap().allowed;
+            let allowed = |policy| grant(policy, json!({"caps": [wildcard]})).unwrap().grant.allowed;
             assert_eq!(allowed(&STRICT), Verbs::default());
             assert_eq!(allowed(&Policy { allow_wildcards: true, ..STRICT }), Verbs::ALL);
         }
