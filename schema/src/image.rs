@@ -69,6 +69,7 @@ impl FromStr for ImageRef {
             Some((first, path)) if first == "localhost" || first.contains(['.', ':']) => (first, path),
             _ => ("docker.io", name),
         };
+        let registry = if registry == "index.docker.io" { "docker.io" } else { registry };
         require(is_registry(registry), "the registry must be a host name with an optional port")?;
         require(
             path.split('/').all(is_path_component),
@@ -133,6 +134,37 @@ impl From<ImageRef> for String {
     }
 }
 
+/// An image that is on a host: a reference, or the whole id that `images.list` gives.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum ImageSelector {
+    /// 64 hexadecimal digits.
+    Id(String),
+    Name(ImageRef),
+}
+
+impl TryFrom<String> for ImageSelector {
+    type Error = InvalidName;
+
+    fn try_from(text: String) -> Result<Self, InvalidName> {
+        let id = text.strip_prefix("sha256:").unwrap_or(&text);
+        if is_digest(&format!("sha256:{id}")) {
+            Ok(Self::Id(id.into()))
+        } else {
+            text.parse().map(Self::Name)
+        }
+    }
+}
+
+impl From<ImageSelector> for String {
+    fn from(selector: ImageSelector) -> Self {
+        match selector {
+            ImageSelector::Id(id) => id,
+            ImageSelector::Name(image) => image.into(),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -144,6 +176,7 @@ mod tests {
             ("nginx", "docker.io/library/nginx:latest"),
             ("postgres:16", "docker.io/library/postgres:16"),
             ("docker.io/redis", "docker.io/library/redis:latest"),
+            ("index.docker.io/redis", "docker.io/library/redis:latest"),
             ("grafana/loki:3.1", "docker.io/grafana/loki:3.1"),
             ("192.0.2.1:5000/web", "192.0.2.1:5000/web:latest"),
             ("localhost/hello:1", "localhost/hello:1"),
@@ -172,6 +205,15 @@ mod tests {
         ] {
             assert!(bad.parse::<ImageRef>().is_err(), "{bad:?}");
         }
+    }
+
+    #[test]
+    fn only_a_whole_id_selects_by_id() {
+        let id = "ab".repeat(32);
+        for text in [id.clone(), format!("sha256:{id}")] {
+            assert_eq!(text.try_into(), Ok(ImageSelector::Id(id.clone())));
+        }
+        assert_eq!(String::from("abab").try_into(), "abab".parse().map(ImageSelector::Name));
     }
 
     #[test]

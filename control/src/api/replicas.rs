@@ -81,8 +81,7 @@ pub async fn logs(
 
     let (view, limit) = (context.fleet.view(&app.cluster_uuid), MAX_LOG_BYTES / serving.plan.len().max(1));
     let reads = serving.plan.into_iter().map(|replica| {
-        let request =
-            ContainersLogs { id: replica.container.clone(), tail, stdout: true, stderr: true, timestamps };
+        let request = ContainersLogs { timestamps, ..ContainersLogs::new(replica.container.clone(), tail) };
         read(&context, &view, replica, request, limit)
     });
     let replicas: Vec<ReplicaLogs> = stream::iter(Vec::from_iter(reads)).buffered(16).collect().await;

@@ -33,8 +33,11 @@ impl Step<'_> {
     pub(super) async fn await_health(&self) -> Attempt<Transition> {
         let check = self.deployment.spec.health_check();
         self.say(match &check {
-            Some(HealthCheck { port, path: Some(path), .. }) => format!("Probing GET {path} on port {port}"),
-            Some(HealthCheck { port, .. }) => format!("Probing TCP port {port}"),
+            Some(HealthCheck { port: Some(port), path: Some(path), .. }) => {
+                format!("Probing GET {path} on port {port}")
+            }
+            Some(HealthCheck { port: Some(port), .. }) => format!("Probing TCP port {port}"),
+            Some(_) => "Probing with a command".into(),
             None => "There is no probe; checking that the containers stay up".into(),
         })
         .await;
@@ -101,20 +104,17 @@ impl Step<'_> {
         let last =
             fact.health_detail.as_ref().map(|detail| format!(" (last probe: {})", redact(detail, &self.env)));
         let last = last.unwrap_or_default();
-        match path {
-            Some(path) => format!("does not answer GET {path} on port {port} with success{last}"),
-            None => format!("is not listening on port {port}{last}"),
+        match (port, path) {
+            (Some(port), Some(path)) => {
+                format!("does not answer GET {path} on port {port} with success{last}")
+            }
+            (Some(port), None) => format!("is not listening on port {port}{last}"),
+            (None, _) => format!("does not pass its probe{last}"),
         }
     }
 
     async fn end_of_log(&self, Placement { host, container }: &Placement) -> String {
-        let request = ContainersLogs {
-            id: container.clone(),
-            tail: LOG_LINES,
-            stdout: true,
-            stderr: true,
-            timestamps: false,
-        };
+        let request = ContainersLogs::new(container.clone(), LOG_LINES);
         let Ok(logs) = self.send(host, &request, Duration::from_secs(5)).await else { return String::new() };
         // Redacted before it is cut, so that the cut cannot leave half of a value unrecognised.
         let text = redact(logs.output.trim_end(), &self.env);

@@ -130,7 +130,7 @@ impl Step<'_> {
 
     async fn pull_on(&self, host: &HostId, image: &ImageRef) -> Attempt<String> {
         let asked = &self.deployment.spec.image;
-        match self.send(host, &ImagesPull { reference: image.clone() }, self.context.timing.pulling).await {
+        match self.send(host, &ImagesPull::new(image.clone()), self.context.timing.pulling).await {
             Ok(pulled) => {
                 self.say(format!("{} has {}", self.name(host), image.digest().unwrap_or(&pulled.digest)))
                     .await;

@@ -65,12 +65,13 @@ impl Spec {
 
     pub fn health_check(&self) -> Option<HealthCheck> {
         let probe = &self.probe;
+        let port = probe.port.or(self.port()).filter(|_| probe.enabled)?;
         Some(HealthCheck {
-            port: probe.port.or(self.port()).filter(|_| probe.enabled)?,
             path: probe.path.clone(),
             interval_ms: probe.interval_secs * 1000,
             timeout_ms: probe.timeout_secs * 1000,
             retries: probe.retries,
+            ..HealthCheck::tcp(port)
         })
     }
 

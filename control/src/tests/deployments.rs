@@ -27,7 +27,7 @@ async fn three_replicas_land_on_three_hosts_as_they_were_asked_for() {
         assert_eq!(request.command, ["httpd", "-f", "a b"]);
         assert_eq!(request.networks, ["coolify-default-mesh"]);
         assert_eq!(
-            request.health_check.as_ref().map(|check| (check.port.get(), &check.path)),
+            request.health_check.as_ref().map(|check| (check.port.unwrap().get(), &check.path)),
             Some((80, &None))
         );
         assert_eq!(request.labels["io.coolmesh.app"], deployment.application_uuid.as_str());

@@ -191,7 +191,7 @@ impl World {
         }
         let host = self.hosts.get_mut(id)?;
         match command {
-            Command::ImagesPull(ImagesPull { reference }) => {
+            Command::ImagesPull(ImagesPull { reference, .. }) => {
                 let latest = format!("sha256:{:064x}", self.pushes);
                 let pulled = json!({"digest": reference.digest().unwrap_or(&latest), "output": ""});
                 return (!reference.repository().ends_with("missing")).then_some(pulled);

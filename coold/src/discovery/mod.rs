@@ -1,6 +1,6 @@
 //! What this host tells the mesh about itself, and what it can be asked about the others.
 
-mod probe;
+pub mod probe;
 mod registry;
 
 use std::{path::PathBuf, time::Duration};

@@ -7,6 +7,7 @@ use std::{
 };
 
 use coolmesh_schema::{facts::Health, primitives::HealthCheck};
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -17,6 +18,29 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// A starting target is probed after a tenth of its age, so that a quick start is seen quickly.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
+/// A command costs far more than a connection.
+const FIRST_COMMAND_PAUSE: Duration = Duration::from_millis(500);
+
+/// Whether a target passed, or else why not.
+pub type Attempt = Result<(), String>;
+/// Runs a check's command. It gives nothing if it could not find out.
+pub type Runner = Arc<dyn Fn() -> BoxFuture<'static, Option<Attempt>> + Send + Sync>;
+
+/// A check, and the way to its target.
+#[derive(Clone)]
+pub enum Check {
+    Port(Ipv4Addr, HealthCheck),
+    Command(Runner, HealthCheck),
+}
+
+impl Check {
+    async fn attempt(&self) -> Option<Attempt> {
+        match self {
+            Self::Port(address, check) => Some(try_port(*address, check).await),
+            Self::Command(run, _) => run().await,
+        }
+    }
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Verdict {
@@ -32,21 +56,27 @@ pub struct Probe {
 
 impl Probe {
     /// `was_healthy` carries a verdict over coold's restart. `changed` is notified of each new one.
-    pub fn start(address: Ipv4Addr, check: HealthCheck, was_healthy: bool, changed: Arc<Notify>) -> Self {
-        let mut judge = Judge::new(was_healthy, check.retries);
+    pub fn start(check: Check, was_healthy: bool, changed: Arc<Notify>) -> Self {
+        let (first_pause, timing) = match &check {
+            Check::Port(_, timing) => (FIRST_PAUSE, timing),
+            Check::Command(_, timing) => (FIRST_COMMAND_PAUSE, timing),
+        };
+        let interval = Duration::from_millis(timing.interval_ms.into());
+        let mut judge = Judge::new(was_healthy, timing.retries);
         let verdict = Arc::new(Mutex::new(judge.verdict.clone()));
         let shared = verdict.clone();
         let task = tokio::spawn(async move {
-            let interval = Duration::from_millis(check.interval_ms.into());
             let began = tokio::time::Instant::now();
             loop {
-                judge.record(attempt(address, &check).await);
+                if let Some(attempt) = check.attempt().await {
+                    judge.record(attempt);
+                }
                 if std::mem::replace(&mut *shared.lock(), judge.verdict.clone()) != judge.verdict {
                     changed.notify_one();
                 }
                 let starting = judge.verdict.health == Health::Starting;
                 let pause =
-                    if starting { (began.elapsed() / 10).clamp(FIRST_PAUSE, interval) } else { interval };
+                    if starting { (began.elapsed() / 10).max(first_pause).min(interval) } else { interval };
                 tokio::time::sleep(pause).await;
             }
         });
@@ -71,7 +101,7 @@ impl Judge {
         Self { verdict: Verdict { health, detail: None }, retries, failures: 0 }
     }
 
-    fn record(&mut self, attempt: Result<(), String>) {
+    fn record(&mut self, attempt: Attempt) {
         let Err(cause) = attempt else { return *self = Self::new(true, self.retries) };
         self.failures = self.failures.saturating_add(1);
         if self.verdict.health == Health::Healthy && self.failures >= self.retries {
@@ -83,8 +113,9 @@ impl Judge {
     }
 }
 
-async fn attempt(address: Ipv4Addr, check: &HealthCheck) -> Result<(), String> {
-    let target = SocketAddr::from((address, check.port.get()));
+pub async fn try_port(address: Ipv4Addr, check: &HealthCheck) -> Attempt {
+    let port = check.port.ok_or("the check has no port")?;
+    let target = SocketAddr::from((address, port.get()));
     let exchange = async {
         let mut stream = TcpStream::connect(target).await?;
         let Some(path) = &check.path else { return Ok(None) };
@@ -101,7 +132,7 @@ async fn attempt(address: Ipv4Addr, check: &HealthCheck) -> Result<(), String> {
         Ok(Err(error)) => Err(error.kind().to_string()),
         Ok(Ok(start)) => start.map_or(Ok(()), |start| check_status(&start)),
     };
-    outcome.map_err(|cause| format!("port {}: {cause}", check.port))
+    outcome.map_err(|cause| format!("port {port}: {cause}"))
 }
 
 fn check_status(start: &[u8]) -> Result<(), String> {
@@ -145,7 +176,7 @@ mod tests {
         }));
         let timeout_ms = if answer.is_empty() { 100 } else { 30_000 };
         let check = HealthCheck { path: Some("/up".parse().unwrap()), timeout_ms, ..HealthCheck::tcp(port) };
-        attempt(Ipv4Addr::LOCALHOST, &check).await.map_err(|cause| cause.replace(&port.to_string(), "N"))
+        try_port(Ipv4Addr::LOCALHOST, &check).await.map_err(|cause| cause.replace(&port.to_string(), "N"))
     }
 
     #[tokio::test]

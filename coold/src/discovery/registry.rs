@@ -22,15 +22,14 @@ use coolmesh_schema::{
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, Notify};
 
-use super::probe::Probe;
+use super::probe::{Check, Probe};
 use crate::{data_dir::Stored, wait::Backoff};
 
 /// A container as the runtime last saw it.
-#[derive(Debug, Clone, PartialEq)]
 pub struct Observed {
     /// Its health is filled in here.
     pub fact: ContainerFact,
-    pub check: Option<HealthCheck>,
+    pub check: Option<Check>,
     /// Differs for each run, so that a restarted container has to pass its probe again.
     pub started_at: String,
 }
@@ -238,7 +237,7 @@ impl Registry {
             // coold has just started: a container that was serving stays in DNS until it fails.
             None => self.published(&seen.fact).is_some_and(|row| row.is_serving()),
         };
-        Some(Probe::start(seen.fact.address, check, was_healthy, self.verdict_changed.clone()))
+        Some(Probe::start(check, was_healthy, self.verdict_changed.clone()))
     }
 
     async fn written(&self, state: &State, changes: Vec<Change>) -> Result<Written> {
@@ -273,7 +272,7 @@ impl State {
             };
             let probe = match old.remove(id) {
                 Some((was_at, was_by, probe)) if was_at == address && was_by == check => probe,
-                _ => Probe::start(address, check.clone(), was_healthy(id), changed.clone()),
+                _ => Probe::start(Check::Port(address, check.clone()), was_healthy(id), changed.clone()),
             };
             self.address_probes.insert(id.clone(), (address, check, probe));
         }

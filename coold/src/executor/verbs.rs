@@ -49,7 +49,7 @@ impl Verbs {
             self.runtime.as_deref().ok_or_else(|| Failure::new(FailureKind::Invalid, message()))
         };
         match command {
-            Command::ImagesPull(it) => reply(it, runtime()?.images.pull_for(it, call).await?),
+            Command::ImagesPull(it) => reply(it, runtime()?.images.pull(it, call).await?),
             Command::ImagesList(it) => reply(it, runtime()?.images.list().await?),
             Command::ImagesDelete(it) => reply(it, runtime()?.images.delete(it).await?),
             Command::ImagesPrune(it) => reply(it, runtime()?.images.prune(it).await?),

@@ -1,43 +1,54 @@
-//! Container output, which Podman sends in frames with an 8-byte header.
-
-use std::collections::VecDeque;
+//! A program's two outputs, which Podman sends in frames with an 8-byte header.
 
 const HEADER: usize = 8;
 
-/// Keeps the last `limit` bytes of output, however much is fed to it.
-pub struct Tail {
-    limit: usize,
-    kept: VecDeque<u8>,
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Channel {
+    #[default]
+    Stdout,
+    Stderr,
+}
+
+/// Output in the order that it came, with neighbours on one channel joined.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Pieces(pub Vec<(Channel, Vec<u8>)>);
+
+impl Pieces {
+    pub fn push(&mut self, channel: Channel, bytes: &[u8]) {
+        match self.0.last_mut() {
+            Some((last, piece)) if *last == channel => piece.extend_from_slice(bytes),
+            _ if bytes.is_empty() => {}
+            _ => self.0.push((channel, bytes.into())),
+        }
+    }
+}
+
+/// Takes frames apart, and holds back none of their contents.
+#[derive(Default)]
+pub struct Frames {
     header: Vec<u8>,
+    channel: Channel,
     left_in_frame: usize,
 }
 
-impl Tail {
-    pub fn new(limit: usize) -> Self {
-        Self { limit, kept: VecDeque::new(), header: Vec::with_capacity(HEADER), left_in_frame: 0 }
-    }
-
-    pub fn feed(&mut self, mut bytes: &[u8]) {
+impl Frames {
+    pub fn feed(&mut self, mut bytes: &[u8], pieces: &mut Pieces) {
         while !bytes.is_empty() {
             let wanted = if self.left_in_frame > 0 { self.left_in_frame } else { HEADER - self.header.len() };
             let (part, rest) = bytes.split_at(wanted.min(bytes.len()));
             bytes = rest;
             if self.left_in_frame > 0 {
                 self.left_in_frame -= part.len();
-                self.kept.extend(part);
-                self.kept.drain(..self.kept.len().saturating_sub(self.limit));
+                pieces.push(self.channel, part);
             } else {
                 self.header.extend(part);
-                if let [_, _, _, _, a, b, c, d] = self.header[..] {
+                if let [descriptor, _, _, _, a, b, c, d] = self.header[..] {
+                    self.channel = if descriptor == 2 { Channel::Stderr } else { Channel::Stdout };
                     self.left_in_frame = u32::from_be_bytes([a, b, c, d]) as usize;
                     self.header.clear();
                 }
             }
         }
-    }
-
-    pub fn into_text(self) -> String {
-        String::from_utf8_lossy(&Vec::from(self.kept)).into_owned()
     }
 }
 
@@ -49,15 +60,17 @@ mod tests {
 
     proptest! {
         #[test]
-        fn the_tail_is_the_same_however_the_stream_is_cut(
-            lines in prop::collection::vec("[ -~]{0,40}", 0..20), chunk in 1..64_usize, limit in 0..400_usize,
+        fn the_output_is_the_same_however_the_stream_is_cut(
+            writes in prop::collection::vec((1..=2_u8, "[ -~]{0,40}"), 0..20), chunk in 1..64_usize,
         ) {
-            let frame = |line: &String| [&[1, 0, 0, 0], &(line.len() as u32).to_be_bytes(), line.as_bytes()].concat();
-            let stream: Vec<u8> = lines.iter().flat_map(frame).collect();
-            let mut tail = Tail::new(limit);
-            stream.chunks(chunk).for_each(|bytes| tail.feed(bytes));
-            let all = lines.concat();
-            prop_assert_eq!(tail.into_text(), &all[all.len().saturating_sub(limit)..]);
+            let (mut stream, mut written) = (Vec::new(), Pieces::default());
+            for (descriptor, text) in &writes {
+                stream.extend([&[*descriptor, 0, 0, 0], &(text.len() as u32).to_be_bytes(), text.as_bytes()].concat());
+                written.push(if *descriptor == 1 { Channel::Stdout } else { Channel::Stderr }, text.as_bytes());
+            }
+            let (mut frames, mut read) = (Frames::default(), Pieces::default());
+            stream.chunks(chunk).for_each(|bytes| frames.feed(bytes, &mut read));
+            prop_assert_eq!(read, written);
         }
     }
 }

@@ -1,11 +1,16 @@
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use coolmesh_schema::image::ImageRef;
-use reqwest::Method;
+use anyhow::{Context, Result};
+use base64::{Engine, engine::general_purpose::URL_SAFE};
+use coolmesh_schema::{
+    failure::{Failure, FailureKind},
+    image::{ImageRef, ImageSelector},
+    primitives::RegistryCredentials,
+};
+use reqwest::{Method, header::HeaderValue};
 use serde::Deserialize;
 
-use super::{JsonLines, Podman, optional, send};
+use super::{JsonLines, Podman, optional, or_default, send};
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -33,6 +38,46 @@ pub struct ListedImage {
     pub repo_digests: Option<Vec<String>>,
     pub size: u64,
     pub created: i64,
+    /// Its tags, and the digests that it was pulled by.
+    #[serde(default, deserialize_with = "or_default")]
+    pub names: Vec<String>,
+    /// How many use it, those of builds included.
+    pub containers: u32,
+    #[serde(default)]
+    pub parent_id: String,
+    #[serde(default)]
+    pub read_only: bool,
+}
+
+/// A pull under way. Dropping it stops the pull.
+pub struct Pull(JsonLines);
+
+impl Pull {
+    /// The next line of progress, or none once the image is there.
+    pub async fn next(&mut self) -> Result<Option<String>> {
+        #[derive(Deserialize)]
+        struct Report {
+            #[serde(default)]
+            stream: String,
+            error: Option<String>,
+            id: Option<String>,
+        }
+        // The status is 200 whatever happens: the outcome is a line of the body.
+        match self.0.next().await?.context("Podman stopped in the middle")? {
+            Report { error: Some(cause), .. } => {
+                let is_absent = ["manifest unknown", "name unknown"].iter().any(|code| cause.contains(code));
+                Err(Failure::new(if is_absent { FailureKind::NotFound } else { FailureKind::Failed }, cause)
+                    .into())
+            }
+            Report { id: Some(_), .. } => Ok(None),
+            Report { stream, .. } => Ok(Some(stream.trim_end().into())),
+        }
+    }
+
+    pub async fn finish(mut self) -> Result<()> {
+        while self.next().await?.is_some() {}
+        Ok(())
+    }
 }
 
 /// What Podman calls an image. The digest of a `localhost/` one is its id, which unlike a manifest's
@@ -42,31 +87,40 @@ pub fn image_name(image: &ImageRef) -> String {
     id.map_or_else(|| image.to_string(), str::to_owned)
 }
 
+fn selected(image: &ImageSelector) -> String {
+    match image {
+        ImageSelector::Id(id) => id.clone(),
+        ImageSelector::Name(name) => image_name(name),
+    }
+}
+
 impl Podman {
     pub async fn inspect_image(&self, image: &ImageRef) -> Result<Option<Image>> {
-        let path = format!("/images/{}/json", image_name(image));
-        match optional(send(self.request(Method::GET, &path)).await)? {
-            Some(response) => Ok(Some(response.json().await?)),
-            None => Ok(None),
+        self.find_image(&ImageSelector::Name(image.clone())).await
+    }
+
+    pub async fn find_image(&self, image: &ImageSelector) -> Result<Option<Image>> {
+        optional(self.get(&format!("/images/{}/json", selected(image))).await)
+    }
+
+    pub async fn begin_pull(
+        &self,
+        image: &ImageRef,
+        credentials: Option<&RegistryCredentials>,
+        limit: Duration,
+    ) -> Result<Pull> {
+        let mut request =
+            self.request(Method::POST, "/images/pull").query(&[("reference", image.to_string())]);
+        if let Some(credentials) = credentials {
+            let mut value = HeaderValue::try_from(URL_SAFE.encode(serde_json::to_vec(credentials)?))?;
+            value.set_sensitive(true);
+            request = request.header("X-Registry-Auth", value);
         }
+        Ok(Pull(JsonLines::new(send(request.timeout(limit)).await?)))
     }
 
     pub async fn pull_image(&self, image: &ImageRef, limit: Duration) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Progress {
-            error: Option<String>,
-            id: Option<String>,
-        }
-        let request = self.request(Method::POST, "/images/pull").query(&[("reference", image.to_string())]);
-        let mut lines = JsonLines::new(send(request.timeout(limit)).await?);
-        // The status is 200 whatever happens: the outcome is a line of the body.
-        loop {
-            match lines.next().await?.context("Podman stopped in the middle")? {
-                Progress { error: Some(cause), .. } => bail!(cause),
-                Progress { id: Some(_), .. } => return Ok(()),
-                _ => {}
-            }
-        }
+        self.begin_pull(image, None, limit).await?.finish().await
     }
 
     /// Makes an image of one layer, from a tar of its files.
@@ -76,12 +130,37 @@ impl Podman {
     }
 
     pub async fn list_images(&self) -> Result<Vec<ListedImage>> {
-        Ok(send(self.request(Method::GET, "/images/json")).await?.json().await?)
+        self.get("/images/json").await
     }
 
     pub async fn remove_image(&self, image: &ImageRef, force: bool) -> Result<()> {
-        send(self.request(Method::DELETE, &format!("/images/{}?force={force}", image_name(image))))
+        self.remove_selected_image(&ImageSelector::Name(image.clone()), force).await
+    }
+
+    pub async fn remove_selected_image(&self, image: &ImageSelector, force: bool) -> Result<()> {
+        send(self.request(Method::DELETE, &format!("/images/{}?force={force}", selected(image))))
             .await
             .map(drop)
+    }
+
+    /// Removes an image by each of its names, and leaves its parents. False if it is in use, or gone.
+    pub async fn discard_image(&self, image: &ListedImage) -> Result<bool> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Report {
+            #[serde(default, deserialize_with = "or_default")]
+            deleted: Vec<String>,
+            #[serde(default, deserialize_with = "or_default")]
+            errors: Vec<String>,
+            exit_code: i32,
+        }
+        // By id, an image with several names would need force, which takes containers too.
+        let names = if image.names.len() > 1 { &image.names[..] } else { std::slice::from_ref(&image.id) };
+        let query: Vec<_> = names.iter().map(|name| ("images", name)).collect();
+        let request = self.request(Method::DELETE, "/images/remove?noprune=true").query(&query);
+        let Report { deleted, errors, exit_code } = send(request).await?.json().await?;
+        // As from `podman rmi`: 1 is an image that is gone, and 2 one that is in use.
+        anyhow::ensure!(exit_code <= 2, "cannot remove image {}: {}", image.id, errors.join("; "));
+        Ok(deleted.contains(&image.id))
     }
 }

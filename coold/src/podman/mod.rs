@@ -1,20 +1,31 @@
 //! A typed client for the parts of Podman's libpod API that coold uses.
 
 mod containers;
+mod events;
+mod exec;
 mod frames;
 mod images;
 mod networks;
 mod service;
+pub mod spec;
+mod system;
+mod volumes;
 
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
-pub use containers::{ContainerSpec, Event, Inspected, Listed, Mount, NetworkAttachment, PortSpec};
+pub use containers::{Inspected, Listed};
 use coolmesh_schema::failure::{Failure, FailureKind};
-pub use images::{Image, image_name};
+pub use events::Event;
+pub use exec::ExecId;
+pub use frames::{Channel, Frames, Pieces};
+pub use images::{Image, ImageConfig, ListedImage, image_name};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 pub use service::{HostQuirks, Service, crun_can_work};
+pub use spec::Mount;
+pub use system::Stats;
+pub use volumes::ListedVolume;
 
 use crate::{executor::kind_of, local::unix_client};
 
@@ -35,6 +46,11 @@ impl Podman {
         send(self.request(Method::GET, "/_ping").timeout(Duration::from_secs(20))).await.is_ok()
     }
 
+    async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        let body = send(self.request(Method::GET, path)).await?.bytes().await.map_err(broken)?;
+        Ok(serde_json::from_slice(&body)?)
+    }
+
     /// Names in `path` come from checked types, none of which can hold `?`, `#`, `%` or a `..` segment.
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.http.request(method, format!("http://podman/v4.0.0/libpod{path}")).timeout(CALL_LIMIT)
@@ -52,7 +68,8 @@ async fn send(request: RequestBuilder) -> Result<Response> {
     let response = request.send().await.map_err(broken)?;
     let status = response.status();
     let kind = match status {
-        _ if status.is_success() || status == StatusCode::NOT_MODIFIED => return Ok(response),
+        _ if status.is_success() => return Ok(response),
+        StatusCode::NOT_MODIFIED | StatusCode::SWITCHING_PROTOCOLS => return Ok(response),
         StatusCode::NOT_FOUND => FailureKind::NotFound,
         StatusCode::CONFLICT => FailureKind::Conflict,
         StatusCode::BAD_REQUEST => FailureKind::Invalid,
@@ -60,9 +77,12 @@ async fn send(request: RequestBuilder) -> Result<Response> {
     };
     let unexplained = |_| Refusal { message: format!("Podman answered {status}"), cause: String::new() };
     let Refusal { message, cause } = response.json().await.unwrap_or_else(unexplained);
-    // A container that goes in the middle of a call gives 500.
-    let is_gone = ["no such container", "container has already been removed"].contains(&&*cause);
-    let kind = if is_gone { FailureKind::NotFound } else { kind };
+    // Podman answers 500 to these.
+    let kind = match &*cause {
+        "no such container" | "container has already been removed" => FailureKind::NotFound,
+        "that name is already in use" | "container state improper" => FailureKind::Conflict,
+        _ => kind,
+    };
     Err(Failure::new(kind, message).into())
 }
 
@@ -72,6 +92,11 @@ fn broken(error: reqwest::Error) -> Failure {
     }
     let cause = anyhow::Error::from(error).root_cause().to_string();
     Failure::new(FailureKind::Unavailable, format!("Podman does not answer: {cause}"))
+}
+
+/// Go writes an empty list or map as `null`.
+fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(from: D) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 /// Reads "not found" as an answer.
@@ -96,7 +121,7 @@ impl JsonLines {
     }
 
     /// Safe to cancel.
-    pub async fn next<T: serde::de::DeserializeOwned>(&mut self) -> Result<Option<T>> {
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
         loop {
             if let Some(end) = self.buffer.iter().position(|&byte| byte == b'\n') {
                 let line: Vec<_> = self.buffer.drain(..=end).collect();

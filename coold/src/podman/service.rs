@@ -4,9 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit};
-use serde::Serialize;
 
-use super::Podman;
+use super::{Podman, spec::Rlimit};
 use crate::{
     data_dir,
     process::{self, Helper},
@@ -55,18 +54,11 @@ impl Service {
 }
 
 /// Settings for every container, so that Podman's defaults work here with no `containers.conf`.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default)]
 pub struct HostQuirks {
-    r_limits: [Limit; 2],
-    #[serde(skip_serializing_if = "Option::is_none")]
-    resource_limits: Option<serde_json::Value>,
-}
-
-#[derive(Debug, Serialize)]
-struct Limit {
-    r#type: &'static str,
-    soft: u64,
-    hard: u64,
+    pub r_limits: Vec<Rlimit>,
+    /// Podman's default limit on processes then fails.
+    pub lacks_pids: bool,
 }
 
 impl HostQuirks {
@@ -76,11 +68,14 @@ impl HostQuirks {
         // Podman asks for 2^20 of each, which fails where root may not raise its limits.
         let limit = |r#type, resource| {
             let most = getrlimit(resource)?.1.min(1 << 20);
-            nix::Result::Ok(Limit { r#type, soft: most, hard: most })
+            nix::Result::Ok(Rlimit { r#type, soft: most, hard: most })
         };
         Ok(Self {
-            r_limits: [limit("nofile", Resource::RLIMIT_NOFILE)?, limit("nproc", Resource::RLIMIT_NPROC)?],
-            resource_limits: lacks_pids.then(|| serde_json::json!({"pids": {"limit": 0}})),
+            r_limits: vec![
+                limit("nofile", Resource::RLIMIT_NOFILE)?,
+                limit("nproc", Resource::RLIMIT_NPROC)?,
+            ],
+            lacks_pids,
         })
     }
 }

@@ -6,54 +6,60 @@ use anyhow::Result;
 use coolmesh_schema::{
     failure::{Failure, FailureKind},
     image::ImageRef,
-    primitives::{ImageSummary, ImagesDelete, ImagesPull, Output, Pulled},
+    primitives::{ImageSummary, ImagesDelete, ImagesPrune, ImagesPull, Output, Pruned, Pulled},
+    stream::Item,
 };
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
-use crate::podman::{Image, Podman};
+use super::record::Record;
+use crate::{
+    call::Call,
+    podman::{Image, ListedImage, Podman},
+};
 
 const PULL_LIMIT: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
-pub struct Images(pub Podman);
+pub struct Images {
+    pub(super) podman: Podman,
+}
 
 impl Images {
-    pub async fn pull_for(&self, request: &ImagesPull, _: &crate::call::Call) -> Result<Pulled> {
-        self.pull(request).await
-    }
-
-    pub async fn prune(
-        &self,
-        _: &coolmesh_schema::primitives::ImagesPrune,
-    ) -> Result<coolmesh_schema::primitives::Pruned> {
-        anyhow::bail!("unwritten")
-    }
-
-    pub async fn pull(&self, request: &ImagesPull) -> Result<Pulled> {
-        let image = &request.reference;
-        let is_settled =
-            image.is_local() || (image.digest().is_some() && self.0.inspect_image(image).await?.is_some());
-        if !is_settled {
-            self.0.pull_image(image, PULL_LIMIT).await?;
-        }
-        let found = self.0.inspect_image(image).await?.ok_or_else(|| absent(image))?;
-        let digest = match image.digest() {
-            Some(digest) => digest.to_owned(),
-            None if image.is_local() => format!("sha256:{}", found.id),
-            None => self.digest_in_registry(image, found).await?,
-        };
+    pub async fn pull(&self, request: &ImagesPull, call: &Call) -> Result<Pulled> {
+        let digest = call.unless_cancelled(self.obtain(request, call)).await?;
         Ok(Pulled { digest, output: String::new() })
+    }
+
+    /// Gives the image's digest.
+    async fn obtain(&self, request: &ImagesPull, call: &Call) -> Result<String> {
+        let image = &request.reference;
+        let is_settled = image.is_local()
+            || (image.digest().is_some() && self.podman.inspect_image(image).await?.is_some());
+        if !is_settled {
+            let mut pull = self.podman.begin_pull(image, request.credentials.as_ref(), PULL_LIMIT).await?;
+            while let Some(line) = pull.next().await? {
+                call.emit(Item::Progress(line)).await?;
+            }
+        }
+        let found = self.podman.inspect_image(image).await?.ok_or_else(|| absent(image))?;
+        match image.digest() {
+            Some(digest) => Ok(digest.to_owned()),
+            None if image.is_local() => Ok(format!("sha256:{}", found.id)),
+            None => self.digest_in_registry(request, found).await,
+        }
     }
 
     /// An image that was built here, or first came from elsewhere, also has digests that the registry
     /// does not know, and Podman does not say which is which.
-    async fn digest_in_registry(&self, image: &ImageRef, found: Image) -> Result<String> {
+    async fn digest_in_registry(&self, request: &ImagesPull, found: Image) -> Result<String> {
         let named = found.repo_digests.iter().flatten().filter_map(|name| Some(name.split_once('@')?.1));
         let others: BTreeSet<_> = named.filter(|digest| *digest != found.digest).collect();
         let mut digest = &*found.digest;
         // The pull that has just succeeded left one of them, so the last needs no asking.
         for next in others {
-            if self.0.pull_image(&image.at_digest(digest)?, PULL_LIMIT).await.is_ok() {
+            let pinned = request.reference.at_digest(digest)?;
+            let pull = self.podman.begin_pull(&pinned, request.credentials.as_ref(), PULL_LIMIT).await?;
+            if pull.finish().await.is_ok() {
                 break;
             }
             digest = next;
@@ -63,7 +69,7 @@ impl Images {
 
     pub async fn list(&self) -> Result<Vec<ImageSummary>> {
         let mut summaries = Vec::new();
-        for image in self.0.list_images().await? {
+        for image in self.podman.list_images().await? {
             summaries.push(ImageSummary {
                 id: image.id,
                 repo_tags: image.repo_tags.unwrap_or_default(),
@@ -75,9 +81,49 @@ impl Images {
         Ok(summaries)
     }
 
-    pub async fn delete(&self, request: &ImagesDelete) -> Result<Output> {
-        self.0.remove_image(&request.reference, request.force).await.map(|()| Output::default())
+    pub async fn delete(&self, ImagesDelete { reference, force }: &ImagesDelete) -> Result<Output> {
+        let name = String::from(reference.clone());
+        let missing = || Failure::new(FailureKind::NotFound, format!("image {name} not found on this host"));
+        let id = self.podman.find_image(reference).await?.ok_or_else(missing)?.id;
+        if *force {
+            let containers = self.podman.all_containers().await?;
+            if containers.iter().any(|it| it.image_id == id && Record::from_labels(&it.labels).is_none()) {
+                let message = format!("image {name} is in use by a container that coold did not make");
+                return Err(Failure::new(FailureKind::Conflict, message).into());
+            }
+        }
+        self.podman.remove_selected_image(reference, *force).await.map(|()| Output::default())
     }
+
+    pub async fn prune(&self, request: &ImagesPrune) -> Result<Pruned> {
+        let mut spared = BTreeSet::new();
+        for image in &request.keep {
+            spared.extend(self.podman.find_image(image).await?.map(|found| found.id));
+        }
+        let mut deleted = Vec::new();
+        // An image's parent comes loose only when it has gone. Each is tried once, so this ends.
+        loop {
+            let images = self.podman.list_images().await?;
+            let unneeded = unneeded(&images, request.all, &spared);
+            if unneeded.is_empty() {
+                return Ok(Pruned { output: format!("images removed: {}", deleted.len()), deleted });
+            }
+            for image in unneeded {
+                spared.insert(image.id.clone());
+                if self.podman.discard_image(image).await? {
+                    deleted.push(image.id.clone());
+                }
+            }
+        }
+    }
+}
+
+fn unneeded<'a>(images: &'a [ListedImage], all: bool, spared: &BTreeSet<String>) -> Vec<&'a ListedImage> {
+    let parents: BTreeSet<_> = images.iter().map(|image| &image.parent_id).collect();
+    let is_needed = |it: &ListedImage| {
+        it.containers > 0 || it.read_only || parents.contains(&it.id) || spared.contains(&it.id)
+    };
+    images.iter().filter(|image| !is_needed(image) && (all || image.names.is_empty())).collect()
 }
 
 pub fn absent(image: &ImageRef) -> Failure {

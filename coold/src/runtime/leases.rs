@@ -1,11 +1,12 @@
-//! Which container has which address.
+//! Which container has which address, and which must run again after a reboot.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{collections::BTreeMap, net::Ipv4Addr, time::SystemTime};
 
 use coolmesh_schema::{
     failure::{Failure, FailureKind},
     names::ContainerName,
     network::{container_addresses, ingress_address},
+    primitives::RestartPolicy,
 };
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
@@ -23,8 +24,31 @@ pub struct Leases {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Lease {
     address: Ipv4Addr,
-    /// Whether to start the container again after a reboot.
-    resume: bool,
+    resume: Resume,
+}
+
+/// Whether coold, as it starts, starts the container too.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Resume {
+    No,
+    /// It was stopped, and its policy is `always`.
+    AfterReboot,
+    Yes,
+}
+
+impl Resume {
+    pub fn once_started(policy: RestartPolicy) -> Self {
+        if matches!(policy, RestartPolicy::Always | RestartPolicy::UnlessStopped) {
+            Self::Yes
+        } else {
+            Self::No
+        }
+    }
+}
+
+pub fn unix_now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
 impl Leases {
@@ -51,7 +75,7 @@ impl Leases {
     /// Records an address that a container is seen to have.
     pub fn hold(&mut self, name: &ContainerName, address: Ipv4Addr) {
         self.freed.remove(&address);
-        self.held.entry(name.clone()).or_insert(Lease { address, resume: false }).address = address;
+        self.held.entry(name.clone()).or_insert(Lease { address, resume: Resume::No }).address = address;
     }
 
     pub fn release(&mut self, name: &ContainerName, now: u64) {
@@ -60,9 +84,14 @@ impl Leases {
         }
     }
 
-    pub fn set_resume(&mut self, name: &ContainerName, resume: bool) {
-        if let Some(lease) = self.held.get_mut(name) {
-            lease.resume = resume;
+    /// Gives what it was before.
+    pub fn set_resume(&mut self, name: &ContainerName, resume: Resume) -> Resume {
+        self.held.get_mut(name).map_or(Resume::No, |lease| std::mem::replace(&mut lease.resume, resume))
+    }
+
+    pub fn note_stop(&mut self, name: &ContainerName, policy: RestartPolicy) {
+        if self.set_resume(name, Resume::No) != Resume::No && policy == RestartPolicy::Always {
+            self.set_resume(name, Resume::AfterReboot);
         }
     }
 
@@ -70,8 +99,9 @@ impl Leases {
         self.held.keys()
     }
 
-    pub fn to_resume(&self) -> Vec<ContainerName> {
-        self.held.iter().filter(|(_, lease)| lease.resume).map(|(name, _)| name.clone()).collect()
+    pub fn to_resume(&self, has_rebooted: bool) -> Vec<ContainerName> {
+        let is_due = |resume| resume == Resume::Yes || (resume == Resume::AfterReboot && has_rebooted);
+        self.held.iter().filter(|(_, lease)| is_due(lease.resume)).map(|(name, _)| name.clone()).collect()
     }
 }
 

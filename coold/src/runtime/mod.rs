@@ -1,28 +1,34 @@
 //! Everything that needs Podman and root.
 
 mod containers;
+mod gate;
 mod images;
 mod ingress;
 mod leases;
+mod logs;
 mod observer;
+mod policy;
+mod record;
+mod sink;
 mod spec;
 mod volumes;
 
 use std::{
     net::{Ipv4Addr, TcpListener, UdpSocket},
+    path::PathBuf,
     sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
 use coolmesh_schema::{enrolment::Enrolment, primitives::SearchDomain};
-use tokio::task::JoinSet;
+use tokio::{sync::OnceCell, task::JoinSet};
 
-use self::{containers::Containers, images::Images, ingress::Ingress};
+use self::{containers::Containers, gate::Gate, images::Images, ingress::Ingress, volumes::Volumes};
 use crate::{
     data_dir::{self, DataDir, Entry},
     discovery::Registry,
     network::{self, Network},
-    podman::{Service, optional},
+    podman::{HostQuirks, Podman, Service, optional},
     process,
     settings::Settings,
 };
@@ -32,7 +38,9 @@ pub struct Runtime {
     pub containers: Arc<Containers>,
     pub network: Arc<Network>,
     pub ingress: Ingress,
-    pub volumes: volumes::Volumes,
+    pub volumes: Arc<Volumes>,
+    podman: Podman,
+    storage_path: OnceCell<PathBuf>,
 }
 
 impl Runtime {
@@ -46,8 +54,9 @@ impl Runtime {
         tasks: &mut JoinSet<()>,
     ) -> Result<Arc<Self>> {
         check_host()?;
-        if !network::has_bridge() {
-            // The host has rebooted, and peers must not wait for Podman to learn that nothing serves here.
+        let has_rebooted = !network::has_bridge();
+        if has_rebooted {
+            // Peers must not wait for Podman to learn that nothing serves here.
             registry.withdraw_containers().await;
         }
         let folder = dir.path(Entry::Runtime);
@@ -57,29 +66,47 @@ impl Runtime {
         let podman = service.podman.clone();
 
         let network = Network::start(&folder, settings, enrolment, registry.mesh().clone(), &podman).await?;
-        let site = spec::Site { subnet: enrolment.subnet, host_search };
-        let containers = Containers::open(&folder, podman.clone(), registry.clone(), network.clone(), site)?;
+        let site = spec::Site { subnet: enrolment.subnet, host_search, quirks: HostQuirks::detect()? };
+        let gate = Arc::new(Gate::new(settings));
+        let volumes = Volumes::new(podman.clone(), gate.clone());
+        let containers = Containers::open(
+            &folder,
+            podman.clone(),
+            registry.clone(),
+            network.clone(),
+            volumes.clone(),
+            gate,
+            site,
+        )?;
         // Even with a full disk the agent must run, for its DNS; the observer tries this again.
         if let Err(error) = containers.refresh_all().await {
             tracing::warn!("cannot publish this host's containers: {error:#}");
         }
-        let images = Images(podman);
+        let images = Images { podman: podman.clone() };
         let ingress = Ingress::open(folder.join("ingress"), settings, containers.clone(), images.clone())?;
 
         tasks.spawn(network.clone().keep_up());
         tasks.spawn(observer::run(service, containers.clone(), registry.mesh().recoveries()));
-        containers.resume().await;
-        Ok(Arc::new(Self { images, containers, network, ingress, volumes: volumes::Volumes }))
+        containers.resume(has_rebooted).await;
+        Ok(Arc::new(Self {
+            images,
+            containers,
+            network,
+            ingress,
+            volumes,
+            podman,
+            storage_path: OnceCell::new(),
+        }))
     }
 
     /// For `host.info`.
     pub async fn podman_version(&self) -> Result<String> {
-        anyhow::bail!("unwritten")
+        self.podman.version().await
     }
 
     /// The folder under which Podman keeps images and volumes, for `host.stats`.
-    pub async fn storage_path(&self) -> Result<std::path::PathBuf> {
-        anyhow::bail!("unwritten")
+    pub async fn storage_path(&self) -> Result<PathBuf> {
+        self.storage_path.get_or_try_init(|| self.podman.storage_path()).await.cloned()
     }
 }
 
@@ -113,7 +140,7 @@ pub fn check_ports(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-/// Takes away all that [`Runtime::start`] and the primitives added to the host, but pulled images.
+/// Takes away all that [`Runtime::start`] and the primitives added to the host, but pulled images and volumes.
 pub async fn remove(dir: &DataDir, settings: &Settings) -> Result<()> {
     let folder = dir.path(Entry::Runtime);
     if !folder.exists() {
@@ -123,10 +150,8 @@ pub async fn remove(dir: &DataDir, settings: &Settings) -> Result<()> {
     service.ensure().await?;
     // Netavark clears its own rules along with the bridge, when the last container leaves it.
     network::release_bridge().await?;
-    for container in service.podman.containers_labelled(spec::LABEL).await? {
-        for name in &container.names {
-            optional(service.podman.remove_container(name, true).await)?;
-        }
+    for container in service.podman.containers_labelled(record::LABEL).await? {
+        optional(service.podman.remove_container(&container.id.parse()?, true).await)?;
     }
     ingress::remove_made_images(&service.podman).await?;
     network::remove(&folder, &service.podman).await?;

@@ -12,7 +12,7 @@ use crate::{
     wait::Backoff,
 };
 
-/// Events can be lost, so every container is looked at this often anyway.
+/// Events can be lost, so the list of containers is compared this often anyway.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_secs(3);
 
@@ -42,7 +42,7 @@ async fn follow(
                 Some(name) => containers.refresh(&name).await,
                 None => continue,
             },
-            _ = sweeps.tick() => containers.refresh_all().await,
+            _ = sweeps.tick() => containers.sweep().await,
             Ok(()) = recoveries.changed() => containers.refresh_all().await,
         };
         match outcome {

@@ -1,55 +1,33 @@
-//! Translates between coold's containers and Podman's. No I/O.
+//! Turns a request for a container into Podman's. No I/O.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::net::Ipv4Addr;
 
 use anyhow::Result;
 use coolmesh_schema::{
-    facts::{ContainerFact, ContainerState, Health},
-    names::Namespace,
     network::{ZONE, gateway},
     pki::Fingerprint,
     primitives::{
-        ContainerSummary, ContainersCreate, HealthCheck, PortMapping, PortProtocol, RestartPolicy,
-        SearchDomain,
+        ContainersCreate, Device, HealthCheck, Limits, MountSource, NamespaceMode, PortMapping, SearchDomain,
     },
 };
 use ipnet::Ipv4Net;
-use serde::{Deserialize, Serialize};
 
+use super::{gate::Admitted, record::Record};
 use crate::{
-    discovery::Observed,
     network::{PODMAN_NETWORK, mac_of},
-    podman::{ContainerSpec, Inspected, Listed, Mount, NetworkAttachment, PortSpec, image_name},
+    podman::{
+        HostQuirks, ImageConfig, image_name,
+        spec::{
+            ContainerSpec, CpuLimit, DeviceSpec, HealthConfig, LogConfig, MemoryLimit, Mount, NamedVolume,
+            NamespaceSpec, NetworkAttachment, NetworkSpec, PidsLimit, PortSpec, Resources,
+        },
+    },
 };
 
-/// Marks a container as coold's, and holds its [`Record`].
-pub const LABEL: &str = "io.coolmesh.agent.record";
-
-/// What coold must remember about a container. As a label, it is made and removed with the container.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Record {
-    /// Of the request that made it.
-    pub fingerprint: Fingerprint,
-    pub address: Ipv4Addr,
-    /// Whether its restart policy reaches across a reboot.
-    pub persistent: bool,
-    /// The TCP ports that it has on every address of the host.
-    pub wildcard_ports: Vec<u16>,
-    namespace: Option<Namespace>,
-    check: Option<HealthCheck>,
-    /// The caller's labels, apart from those that the image adds.
-    labels: BTreeMap<String, String>,
-}
-
-impl Record {
-    pub fn of(container: &Inspected) -> Option<Self> {
-        Self::from_labels(container.config.labels.as_ref()?)
-    }
-
-    fn from_labels(labels: &BTreeMap<String, String>) -> Option<Self> {
-        serde_json::from_str(labels.get(LABEL)?).ok()
-    }
-}
+const DEFAULT_LOG_BYTES: u64 = 32 << 20;
+const CPU_PERIOD_US: u64 = 100_000;
+/// coold ends a late check with all its children, so Podman's own limit must come later.
+const CHECK_MARGIN_MS: u64 = 60_000;
 
 pub fn fingerprint(request: &ContainersCreate) -> Result<Fingerprint> {
     Ok(Fingerprint::of(&serde_json::to_vec(request)?))
@@ -59,115 +37,127 @@ pub fn fingerprint(request: &ContainersCreate) -> Result<Fingerprint> {
 pub struct Site {
     pub subnet: Ipv4Net,
     pub host_search: Vec<SearchDomain>,
+    pub quirks: HostQuirks,
+}
+
+/// What the host has settled for one container.
+pub struct Provision {
+    pub address: Ipv4Addr,
+    pub image: ImageConfig,
+    pub admitted: Admitted,
+    /// From coold's own folder, which the deny filter does not judge.
+    pub mounts: Vec<Mount>,
 }
 
 impl Site {
-    /// `first_word` is the program that the container runs.
-    pub fn spec(
-        &self,
-        request: &ContainersCreate,
-        address: Ipv4Addr,
-        first_word: Option<&str>,
-        mounts: Vec<Mount>,
-    ) -> Result<ContainerSpec> {
-        let mapping = |port: &PortMapping| PortSpec {
-            // netavark would match 0.0.0.0 as an address.
-            host_ip: Some(port.host_ip.as_str()).filter(|ip| *ip != "0.0.0.0").unwrap_or_default().into(),
-            host_port: port.host_port.get(),
-            container_port: port.container_port.get(),
-            protocol: port.protocol,
-        };
-        let ports: Vec<_> = request.ports.iter().map(mapping).collect();
-        let wildcards =
-            ports.iter().filter(|port| port.host_ip.is_empty() && port.protocol == PortProtocol::Tcp);
-        let record = Record {
-            fingerprint: fingerprint(request)?,
-            address,
-            persistent: matches!(
-                request.restart_policy,
-                RestartPolicy::Always | RestartPolicy::UnlessStopped
-            ),
-            wildcard_ports: wildcards.map(|port| port.host_port).collect(),
-            namespace: request.namespace(),
-            check: request.health_check.clone(),
-            labels: request.labels.clone(),
-        };
-        let mut labels = request.labels.clone();
-        labels.insert(LABEL.into(), serde_json::to_string(&record)?);
-        let mut dns_search = request.dns_search.clone();
-        if dns_search.is_empty() {
-            dns_search
-                .extend(record.namespace.map(|namespace| format!("{namespace}.{ZONE}").parse()).transpose()?);
-            dns_search.extend_from_slice(&self.host_search);
+    pub fn spec(&self, request: &ContainersCreate, provision: Provision) -> Result<ContainerSpec> {
+        let Provision { address, image, admitted, mut mounts } = provision;
+        let mut volumes = Vec::new();
+        for mount in &request.volumes {
+            let (dest, options) = (mount.target.clone(), mount.options());
+            match &mount.source {
+                MountSource::Host(path) => {
+                    mounts.push(Mount::new(admitted.real(path), dest.as_str(), options))
+                }
+                MountSource::Volume(name) => {
+                    volumes.push(NamedVolume { name: name.clone(), dest, options: options.into() });
+                }
+            }
         }
-        // A fixed MAC keeps neighbours' ARP entries right across a restart.
-        let attachment = NetworkAttachment { static_ips: [address], static_mac: mac_text(address) };
+        let device = |device: &Device| DeviceSpec {
+            path: Device { source: admitted.real(&device.source), ..device.clone() }.into(),
+        };
+        let shared = |mode| (mode == NamespaceMode::Host).then_some(NamespaceSpec::Host);
         Ok(ContainerSpec {
             name: request.name.clone(),
             image: image_name(&request.image),
+            entrypoint: request.entrypoint.clone(),
             command: request.command.clone(),
             env: request.env.iter().map(|var| (var.key().into(), var.value().to_owned().into())).collect(),
-            labels,
-            // As PID 1 most programs ignore SIGTERM, but an image's own init insists on being PID 1.
-            init: !first_word.is_some_and(|program| program == "init" || program.ends_with("/init")),
+            user: request.user.clone(),
+            work_dir: request.working_dir.clone(),
+            create_working_dir: true,
+            init: needs_init(request, &image),
             restart_policy: request.restart_policy,
-            networks: [(PODMAN_NETWORK, attachment)].into(),
-            portmappings: ports,
-            dns_server: if request.dns.is_empty() { vec![gateway(self.subnet)] } else { request.dns.clone() },
-            dns_search,
+            healthconfig: request.health_check.as_ref().and_then(health_config),
+            log_configuration: LogConfig { size: request.max_log_bytes.unwrap_or(DEFAULT_LOG_BYTES) },
+            resource_limits: self.resources(request.limits),
+            r_limits: self.quirks.r_limits.clone(),
             mounts,
+            volumes,
+            privileged: request.privileged,
+            cap_add: request.capabilities.clone(),
+            devices: request.devices.iter().map(device).collect(),
+            pidns: shared(request.pid_mode),
+            ipcns: shared(request.ipc_mode),
+            utsns: shared(request.uts_mode),
+            network: self.network(request, address)?,
+            labels: Record::new(request, address, admitted.claims)?.to_labels()?,
         })
     }
-}
 
-fn mac_text(address: Ipv4Addr) -> String {
-    mac_of(address).map(|byte| format!("{byte:02x}")).join(":")
-}
-
-/// Nothing, if the container is not coold's.
-pub fn observed(container: Inspected) -> Option<Observed> {
-    let record = Record::of(&container)?;
-    // Podman's time for "never" is year 1.
-    let has_ended = !container.state.finished_at.starts_with("0001-");
-    let state = state(&container.state.status);
-    let fact = ContainerFact {
-        id: container.id,
-        name: container.name.parse().ok()?,
-        namespace: record.namespace,
-        address: record.address,
-        image: container.image_name,
-        state,
-        // Podman zeroes the code when the container starts again.
-        exit_code: (has_ended && state == ContainerState::Exited).then_some(container.state.exit_code),
-        restarts: container.restart_count,
-        health: Health::Unchecked,
-        health_detail: None,
-        labels: record.labels,
-    };
-    Some(Observed { fact, check: record.check, started_at: container.state.started_at })
-}
-
-pub fn summary(container: Listed) -> Option<ContainerSummary> {
-    let record = Record::from_labels(&container.labels)?;
-    Some(ContainerSummary {
-        id: container.id,
-        name: container.names.into_iter().next()?,
-        image: container.image,
-        state: state(&container.state),
-        networks: record.namespace.iter().map(Namespace::network_name).collect(),
-        labels: record.labels,
-    })
-}
-
-pub fn state(status: &str) -> ContainerState {
-    match status {
-        "configured" | "created" | "initialized" => ContainerState::Created,
-        "running" => ContainerState::Running,
-        "paused" => ContainerState::Paused,
-        "stopping" | "removing" => ContainerState::Stopping,
-        "stopped" | "exited" => ContainerState::Exited,
-        _ => ContainerState::Unknown,
+    fn network(&self, request: &ContainersCreate, address: Ipv4Addr) -> Result<NetworkSpec> {
+        let mut spec = NetworkSpec {
+            netns: NamespaceSpec::Host,
+            networks: [].into(),
+            portmappings: request.ports.iter().map(port).collect(),
+            dns_server: request.dns.clone(),
+            dns_search: request.dns_search.clone(),
+        };
+        if request.network() == NamespaceMode::Host {
+            return Ok(spec);
+        }
+        spec.netns = NamespaceSpec::Bridge;
+        // A fixed MAC keeps neighbours' ARP entries right across a restart.
+        let static_mac = mac_of(address).map(|byte| format!("{byte:02x}")).join(":");
+        spec.networks.insert(PODMAN_NETWORK, NetworkAttachment { static_ips: [address], static_mac });
+        if spec.dns_server.is_empty() {
+            spec.dns_server.push(gateway(self.subnet));
+        }
+        if spec.dns_search.is_empty() {
+            let own =
+                request.namespace().map(|namespace| format!("{namespace}.{ZONE}").parse()).transpose()?;
+            spec.dns_search.extend(own.into_iter().chain(self.host_search.iter().cloned()));
+        }
+        Ok(spec)
     }
+
+    fn resources(&self, Limits { memory_bytes, cpu_millis, pids }: Limits) -> Resources {
+        Resources {
+            memory: memory_bytes.map(|limit| MemoryLimit { limit, swap: limit }),
+            cpu: cpu_millis
+                .map(|millis| CpuLimit { quota: millis * CPU_PERIOD_US / 1000, period: CPU_PERIOD_US }),
+            pids: pids.or(self.quirks.lacks_pids.then_some(0)).map(|limit| PidsLimit { limit }),
+        }
+    }
+}
+
+/// As PID 1 most programs ignore SIGTERM, but an image's own init insists on being PID 1.
+fn needs_init(request: &ContainersCreate, image: &ImageConfig) -> bool {
+    let entrypoint = request.entrypoint.as_ref().or(image.entrypoint.as_ref());
+    let mut words =
+        entrypoint.into_iter().flatten().chain(&request.command).chain(image.cmd.iter().flatten());
+    let program = words.find(|word| !word.is_empty());
+    request.pid_mode.is_own() && program.is_none_or(|path| path.rsplit('/').next() != Some("init"))
+}
+
+fn port(mapping: &PortMapping) -> PortSpec {
+    let address = mapping.host_ip.address();
+    PortSpec {
+        // netavark would match 0.0.0.0 as an address.
+        host_ip: if address.is_unspecified() { String::new() } else { address.to_string() },
+        host_port: mapping.host_port.get(),
+        container_port: mapping.container_port.get(),
+        protocol: mapping.protocol,
+    }
+}
+
+fn health_config(check: &HealthCheck) -> Option<HealthConfig> {
+    (!check.command.is_empty()).then(|| HealthConfig {
+        test: [&["CMD".into()], &check.command[..]].concat(),
+        timeout: (u64::from(check.timeout_ms) + CHECK_MARGIN_MS) * 1_000_000,
+        retries: check.retries,
+    })
 }
 
 #[cfg(test)]
@@ -176,32 +166,50 @@ mod tests {
 
     use super::*;
 
-    fn spec(request: Value, first_word: &str) -> Value {
+    /// For an image whose entrypoint is `/init`.
+    fn spec(mut request: Value) -> Value {
+        (request["name"], request["image"]) = ("a".into(), "b".into());
         let site = Site {
             subnet: "10.210.2.0/24".parse().unwrap(),
             host_search: vec!["corp.test".parse().unwrap()],
+            quirks: HostQuirks::default(),
         };
-        let request = serde_json::from_value(request).unwrap();
-        serde_json::to_value(
-            site.spec(&request, [10, 210, 2, 9].into(), Some(first_word), Vec::new()).unwrap(),
-        )
-        .unwrap()
+        let provision = Provision {
+            address: [10, 210, 2, 9].into(),
+            image: ImageConfig { entrypoint: Some(vec!["/init".into()]), cmd: Some(vec!["nginx".into()]) },
+            admitted: Admitted::default(),
+            mounts: Vec::new(),
+        };
+        serde_json::to_value(site.spec(&serde_json::from_value(request).unwrap(), provision).unwrap())
+            .unwrap()
     }
 
     #[test]
     fn a_container_resolves_through_the_gateway_and_searches_its_namespace_first() {
-        let spec = spec(json!({"name": "a", "image": "nginx", "networks": ["coolify-shop-mesh"]}), "nginx");
+        let spec = spec(json!({"networks": ["coolify-shop-mesh"]}));
         assert_eq!(spec["dns_server"], json!(["10.210.2.1"]));
         assert_eq!(spec["dns_search"], json!(["shop.coolify.internal", "corp.test"]));
         assert_eq!(spec["Networks"]["coolmesh"]["static_mac"], "02:00:0a:d2:02:09");
-        assert_eq!(spec["init"], true);
     }
 
     #[test]
     fn values_go_to_podman_as_data_and_into_no_label() {
-        let spec = spec(json!({"name": "a", "image": "x", "env": ["PEM=canary\n$b=\\n"]}), "/init");
+        let files = json!([{"path": "/key", "content": "canary"}]);
+        let spec = spec(json!({"env": ["PEM=canary\n$b=\\n"], "files": files}));
         assert_eq!(spec["env"], json!({"PEM": "canary\n$b=\\n"}));
         assert!(!spec["labels"].to_string().contains("canary"));
-        assert_eq!(spec["init"], false);
+    }
+
+    #[test]
+    fn a_container_gets_an_init_unless_it_has_one() {
+        for (request, expected) in [
+            (json!({}), false),
+            (json!({"entrypoint": []}), true),
+            (json!({"entrypoint": [""], "command": ["/sbin/init"]}), false),
+            (json!({"entrypoint": ["/cloud-init"]}), true),
+            (json!({"entrypoint": ["sh"], "pid_mode": "host"}), false),
+        ] {
+            assert_eq!(spec(request.clone())["init"], expected, "{request}");
+        }
     }
 }

@@ -59,6 +59,7 @@ impl Validate for Registration {
         )?;
         let Some(probe) = &self.probe else { return Ok(()) };
         require(self.address.is_some(), "probe", "a container's probe is given when it is created")?;
+        require(probe.command.is_empty(), "probe", "only a container's probe can be a command")?;
         probe.validate_as("probe")
     }
 }

@@ -1,13 +1,47 @@
 use serde::{Deserialize, Serialize};
 
-use super::Validate;
-use crate::image::ImageRef;
+use super::{FieldError, Validate, require};
+use crate::{
+    image::{ImageRef, ImageSelector},
+    secret::Secret,
+};
+
+const MAX_KEPT_IMAGES: usize = 1000;
 
 /// Fetches an image. A tag is always looked up afresh; a digest that the host has is not fetched
 /// again; a `localhost/` image is never fetched, and must be on the host.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ImagesPull {
     pub reference: ImageRef,
+    /// For this pull alone. Without them, Podman uses those of the host's own `podman login`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<RegistryCredentials>,
+}
+
+impl ImagesPull {
+    pub fn new(reference: ImageRef) -> Self {
+        Self { reference, credentials: None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "serde_json::Value")]
+pub struct RegistryCredentials {
+    pub username: String,
+    pub password: Secret,
+}
+
+/// By hand, because serde's errors repeat a value of the wrong type, such as `"user:password"`.
+impl TryFrom<serde_json::Value> for RegistryCredentials {
+    type Error = &'static str;
+
+    fn try_from(given: serde_json::Value) -> Result<Self, &'static str> {
+        let text = |key| {
+            let text = given.get(key).and_then(|value| value.as_str()).filter(|text| !text.is_empty());
+            text.map(str::to_owned).ok_or("give a username and a password, each as a string")
+        };
+        Ok(Self { username: text("username")?, password: text("password")?.into() })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,23 +64,57 @@ pub struct ImageSummary {
     pub created: String,
 }
 
+/// Removes a name of an image, and the image with its last name.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ImagesDelete {
-    pub reference: ImageRef,
+    pub reference: ImageSelector,
+    /// Removes the containers that use it too, if they are all coold's.
     #[serde(default)]
     pub force: bool,
+}
+
+/// Removes images that have no name and no container.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ImagesPrune {
+    /// Takes those that have a name too.
+    pub all: bool,
+    /// These stay whatever else holds, such as the images of releases to roll back to.
+    pub keep: Vec<ImageSelector>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pruned {
+    /// The images' ids.
+    pub deleted: Vec<String>,
+    pub output: String,
 }
 
 impl Validate for ImagesPull {}
 impl Validate for ImagesList {}
 impl Validate for ImagesDelete {}
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ImagesPrune {}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pruned {
-    pub output: String,
+impl Validate for ImagesPrune {
+    fn validate(&self) -> Result<(), FieldError> {
+        require(self.keep.len() <= MAX_KEPT_IMAGES, "keep", &format!("give at most {MAX_KEPT_IMAGES}"))
+    }
 }
 
-impl Validate for ImagesPrune {}
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::primitives::tests::parse;
+
+    #[test]
+    fn a_password_shows_neither_in_a_request_nor_in_its_refusal() {
+        let pull = |given| parse(json!({"type": "images.pull", "reference": "a", "credentials": given}));
+        let read = pull(json!({"username": "u", "password": "7734"})).unwrap();
+        assert!(!format!("{read:?}").contains("7734"));
+        for bad in [json!("u:7734"), json!({"username": "u", "password": 7734}), json!({"password": "7734"})]
+        {
+            let error = pull(bad).unwrap_err();
+            assert!(error.contains("credentials: give a username") && !error.contains("7734"), "{error}");
+        }
+    }
+}

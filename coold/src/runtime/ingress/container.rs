@@ -47,7 +47,7 @@ impl Container {
     /// Runs it as this request and today's settings want it, and returns once Caddy answers.
     pub async fn run(&self, apply: &IngressApply, admin: &Admin) -> Result<Written> {
         if !self.is_current(apply).await? {
-            let image = image::obtain(&self.images.0, &self.image).await?;
+            let image = image::obtain(&self.images.podman, &self.image).await?;
             self.remove().await?;
             self.containers.create_with(&self.request(image, apply)?, self.mounts()).await?;
         }
@@ -83,7 +83,7 @@ impl Container {
         let before = restarts().await;
         wait::until(admin::LIMIT, async || admin.answers().await || restarts().await > before).await;
         if !admin.answers().await {
-            let logs = ContainersLogs { id: name, tail: 5, stdout: true, stderr: true, timestamps: false };
+            let logs = ContainersLogs::new(name, 5);
             bail!(Silent(self.containers.logs(&logs, &Call::plain()).await?.output));
         }
         Ok(())
@@ -122,11 +122,7 @@ impl Container {
 
     fn mounts(&self) -> Vec<Mount> {
         // `Z` lets the container in where SELinux is on.
-        let mount = |(part, destination, mode)| Mount {
-            source: self.folder.join(part),
-            destination,
-            options: vec!["rbind", "Z", mode],
-        };
+        let mount = |(part, destination, mode)| Mount::new(self.folder.join(part), destination, &["Z", mode]);
         PARTS.map(mount).into()
     }
 }
