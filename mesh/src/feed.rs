@@ -1,6 +1,6 @@
 //! The one way that the view changes, and the record of recent changes that watchers resume from.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, net::IpAddr, time::Duration};
 
 use coolmesh_schema::{
     facts::{Change, Fact, Member, MemberState},
@@ -58,6 +58,13 @@ impl Feed {
             tracing::info!(host = %id, ?state, "a member's state changed");
             remember(&mut recent, [None].into_iter());
             self.count.send_modify(|total| *total += 1);
+        }
+    }
+
+    /// Watchers are not told: it is no fact of the cluster's.
+    pub fn set_seen_at(&self, by: HostId, address: IpAddr) {
+        if self.view.read().seen_at(&by) != Some(address) {
+            self.view.update(|view| view.set_seen_at(by, address));
         }
     }
 

@@ -17,5 +17,5 @@ mod view;
 pub use driver::Stats;
 pub use error::{Error, StoreError};
 pub use handle::{Config, Credentials, Departure, Mesh};
-pub use store::{Rows, query};
+pub use store::{Rows, query, read_view};
 pub use view::{SharedView, View};

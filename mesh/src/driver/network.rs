@@ -176,6 +176,7 @@ impl Network {
                     self.links.remove(&link).into_iter().for_each(|link| link.close(reason))
                 }
                 Output::Member(member) => self.shared.feed.set_member(member),
+                Output::SeenAt(id, address) => self.shared.feed.set_seen_at(id, address),
                 Output::Forget(id) => self.shared.feed.remove_member(&id),
                 Output::Duplicate(duplicate) => self.shared.duplicate.store(duplicate, Ordering::Relaxed),
             }

@@ -3,7 +3,7 @@
 //! A variant's number is its place in its enum, so new ones go at the end. A host skips a message
 //! that it cannot read, and ignores bytes after the end of one.
 
-use std::{fmt, time::Duration};
+use std::{fmt, net::IpAddr, time::Duration};
 
 use bytes::Bytes;
 use coolmesh_schema::eviction::Eviction;
@@ -33,6 +33,8 @@ pub enum Frame {
     Members(Vec<Standing>),
     Spread(Scope, Cargo),
     Sync(Sync),
+    /// The address that the receiver's packets come from, which tells it whether it is behind NAT.
+    SeenAt(IpAddr),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -180,7 +180,11 @@ impl Network {
                 self.links[link][1 - far].closed = Some(reason);
                 self.send_once(link, far, Arrival::Closed(link_id(link, far), Some(reason)), now, agenda);
             }
-            Output::Replica(_) | Output::Member(_) | Output::Forget(_) | Output::Duplicate(_) => {}
+            Output::Replica(_)
+            | Output::Member(_)
+            | Output::SeenAt(..)
+            | Output::Forget(_)
+            | Output::Duplicate(_) => {}
         }
     }
 

@@ -13,7 +13,7 @@ use coolmesh_schema::{eviction::Eviction, facts::Table, names::HostId, primitive
 use crsqlite_sys::Connection;
 use rusqlite::{ErrorCode, config::DbConfig, params};
 
-pub use self::query::{Rows, query};
+pub use self::query::{Rows, query, read_view};
 use self::tables::Merge;
 use crate::{
     Error, StoreError,

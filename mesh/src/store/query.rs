@@ -1,4 +1,4 @@
-//! Read-only SQL on a replica's file, from any process.
+//! Read-only access to a replica's file, from any process.
 
 use std::{
     path::Path,
@@ -7,12 +7,13 @@ use std::{
     time::Duration,
 };
 
+use coolmesh_schema::facts::Table;
 use rusqlite::{Connection, ErrorCode, OpenFlags, types::ValueRef};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BUSY_TIMEOUT, FILE};
-use crate::Error;
+use super::{BUSY_TIMEOUT, FILE, tables};
+use crate::{Error, SharedView, View, feed};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 64 << 20;
@@ -28,13 +29,7 @@ pub struct Rows {
 
 /// Runs one statement that only reads. The views `hosts`, `containers` and `endpoints` have columns.
 pub fn query(data_dir: &Path, sql: &str, max_rows: usize) -> Result<Rows, Error> {
-    let path = data_dir.join(FILE);
-    if let Err(cause) = path.metadata() {
-        return Err(Error::File { path, cause });
-    }
-    let db = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(failed)?;
-    db.busy_timeout(BUSY_TIMEOUT).map_err(failed)?;
-
+    let db = open(data_dir)?;
     let interrupt = db.get_interrupt_handle();
     let (running, done) = sync_channel::<()>(0);
     let watchdog = move || {
@@ -46,6 +41,27 @@ pub fn query(data_dir: &Path, sql: &str, max_rows: usize) -> Result<Rows, Error>
     let answer = run(&db, sql, max_rows);
     drop(running);
     answer
+}
+
+/// The rows as they were last committed, with every owner held to be alive.
+pub fn read_view(data_dir: &Path) -> Result<SharedView, Error> {
+    let mut db = open(data_dir)?;
+    let snapshot = db.transaction().map_err(failed)?;
+    let view = SharedView::default();
+    let load = |view: &mut View, table| tables::load(&snapshot, table, &mut |row| feed::apply(view, row));
+    let loaded = view.update(|view| Table::ALL.into_iter().try_for_each(|table| load(view, table)));
+    loaded.map_err(|error| Error::Query(error.to_string()))?;
+    Ok(view)
+}
+
+fn open(data_dir: &Path) -> Result<Connection, Error> {
+    let path = data_dir.join(FILE);
+    if let Err(cause) = path.metadata() {
+        return Err(Error::File { path, cause });
+    }
+    let db = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(failed)?;
+    db.busy_timeout(BUSY_TIMEOUT).map_err(failed)?;
+    Ok(db)
 }
 
 fn run(db: &Connection, sql: &str, max_rows: usize) -> Result<Rows, Error> {

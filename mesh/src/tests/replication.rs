@@ -5,7 +5,7 @@ use coolmesh_schema::{
     primitives::Cursor,
 };
 
-use super::cluster::{Cluster, DEADLINE, endpoint};
+use super::cluster::{Cluster, DEADLINE, endpoint, until};
 use crate::{Departure, Error};
 
 #[tokio::test]
@@ -26,6 +26,27 @@ async fn a_write_reaches_every_host_and_so_does_its_deletion() {
     c.holds(&["h1/x:2"]).await;
     a.put("x", 4).await;
     c.holds(&["h0/x:4", "h1/x:2"]).await;
+}
+
+#[tokio::test]
+async fn a_host_learns_where_each_peer_sees_it() {
+    let cluster = Cluster::new();
+    let [a, b] = cluster.hosts().await;
+    for (host, peer) in [(&a, &b), (&b, &a)] {
+        until("it is told", || host.view().read().seen_at(peer.id()) == Some(host.address().ip())).await;
+    }
+}
+
+#[tokio::test]
+async fn the_file_of_a_host_that_has_crashed_gives_its_view() {
+    let cluster = Cluster::new();
+    let [a, b] = cluster.hosts().await;
+    b.reach(&a.put("x", 1).await).await;
+    b.crash().await;
+
+    let view = crate::read_view(&b.config.data_dir).unwrap();
+    assert_eq!(view.read().endpoint(a.id(), "x"), Some(&endpoint("x", 1)));
+    assert!(view.read().is_alive(a.id()));
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ mod endpoints;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    net::Ipv4Addr,
+    net::{IpAddr, Ipv4Addr},
     ops::Deref,
     sync::Arc,
 };
@@ -57,6 +57,7 @@ impl SharedView {
 pub struct View {
     generation: u64,
     members: BTreeMap<HostId, Member>,
+    seen_at: BTreeMap<HostId, IpAddr>,
     hosts: BTreeMap<HostId, HostFact>,
     containers: Containers,
     endpoints: Endpoints,
@@ -81,6 +82,16 @@ impl View {
     /// Forgets that a host is a member. Its rows go by [`Self::apply`].
     pub fn remove_member(&mut self, id: &HostId) {
         self.members.remove(id);
+        self.seen_at.remove(id);
+    }
+
+    pub fn set_seen_at(&mut self, by: HostId, address: IpAddr) {
+        self.seen_at.insert(by, address);
+    }
+
+    /// The address at which that host last saw this one, if the two have had a link since this one started.
+    pub fn seen_at(&self, by: &HostId) -> Option<IpAddr> {
+        self.seen_at.get(by).copied()
     }
 
     /// The number of the last [`SharedView::update`]: what was derived at another number may be stale.

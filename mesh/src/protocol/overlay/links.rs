@@ -264,6 +264,7 @@ impl Overlay {
         if news {
             self.broadcast(&Cargo::Standing(standing));
         }
+        self.send(peer, &Frame::SeenAt(made.remote.ip().to_canonical()));
         self.compare_members(peer, hello.members);
         self.output.push_back(Output::Replica(ToReplica::Compare(peer)));
     }

@@ -9,7 +9,7 @@ mod swim;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     time::Duration,
 };
 
@@ -45,6 +45,8 @@ pub enum Output {
     Datagram(LinkId, Bytes),
     Replica(ToReplica),
     Member(Member),
+    /// That host sees this one at this address.
+    SeenAt(HostId, IpAddr),
     /// The host is no longer a member.
     Forget(HostId),
     /// Whether this host is standing aside for another with its identity.
@@ -141,6 +143,10 @@ impl Overlay {
             (Ok(Frame::Spread(scope, cargo)), Some(peer)) => self.handle_spread(peer, scope, cargo, now),
             (Ok(Frame::Sync(sync)), Some(peer)) => {
                 self.output.push_back(Output::Replica(ToReplica::Sync(peer, sync)))
+            }
+            (Ok(Frame::SeenAt(address)), Some(peer)) => {
+                self.output
+                    .extend(self.peers.get(&peer).map(|peer| Output::SeenAt(peer.id.clone(), address)));
             }
             (Ok(_), None) => {}
             (Err(_), _) => self.unreadable += 1,
