@@ -39,6 +39,13 @@ pub fn command(program: &str) -> Result<Command> {
     find(program).map(Command::new).with_context(|| format!("{program} is not installed"))
 }
 
+/// `coold helper <role>`, by a name that works even when an upgrade has replaced the file.
+pub fn own_helper(role: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("coold").args(["helper", role]);
+    command
+}
+
 /// Runs a program to its end, and gives what it printed.
 pub async fn run(program: &str, args: &[impl AsRef<OsStr>], input: &str) -> Result<String> {
     let mut command = command(program)?;

@@ -45,6 +45,13 @@ impl Agent {
         self.send(command)?.refused(kind, cause).context(what)
     }
 
+    /// Flux itself must turn the command away, and name this field.
+    pub fn finds_bad(&self, command: Value, field: &str) -> Result<()> {
+        let answer = self.send(command)?;
+        ensure!(answer.status == 422 && answer.message().contains(&format!(": {field}: ")), "{answer:?}");
+        Ok(())
+    }
+
     pub fn stream(&self, command: Value) -> Result<Streamed> {
         self.flux.stream(&self.command(command))
     }

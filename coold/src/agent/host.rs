@@ -10,10 +10,11 @@ use coolmesh_mesh::{Credentials, Mesh};
 use coolmesh_schema::{VERSION, enrolment::Enrolment, facts::HostFact, secret::Secret};
 use tokio::task::JoinSet;
 
+use super::names;
 use crate::{
     data_dir::{self, DataDir, Entry},
     discovery::Registry,
-    dns::{self, Dns, HostResolvers},
+    dns::{Dns, HostResolvers},
     runtime::Runtime,
     settings::Settings,
 };
@@ -36,14 +37,14 @@ impl Host {
         let mesh_address = settings.mesh_address()?;
         // Containers wait on DNS, so it comes up before anything slow.
         let mesh = start_mesh(dir, enrolment, key, mesh_address).await?;
-        let HostResolvers { upstreams, search } = HostResolvers::read();
-        let bind = settings.dns_bind(enrolment.subnet);
-        let config = dns::Config { bind, host: mesh.id().clone(), pool: enrolment.pool, upstreams };
-        let dns = Dns::start(config, mesh.view().clone()).await?;
+        let (dns, rules) = names::start(dir, settings, enrolment, &mesh, tasks).await?;
 
         let registry = Registry::open(dir.path(Entry::Registrations), mesh.clone())?;
         let runtime = if settings.has_runtime() {
-            Some(Runtime::start(dir, settings, enrolment, &registry, search, tasks).await?)
+            Some(
+                Runtime::start(dir, settings, enrolment, &registry, HostResolvers::read().search, tasks)
+                    .await?,
+            )
         } else {
             None
         };
@@ -58,6 +59,10 @@ impl Host {
         };
         registry.announce(host).await;
         tasks.spawn(registry.clone().keep_up());
+        if let Some(runtime) = &runtime {
+            runtime.network.firewall.share(rules);
+            tasks.spawn(runtime.network.clone().publish(registry.clone()));
+        }
 
         Ok(Self { mesh, dns, registry, runtime })
     }

@@ -1,6 +1,7 @@
 //! Puts the agent together, and runs it until it is told to stop.
 
 mod host;
+mod names;
 
 use std::{sync::Arc, time::Duration};
 
@@ -77,7 +78,7 @@ pub async fn run(dir: &DataDir, settings: &Settings) -> Result<()> {
         executor: executor.clone(),
         open_streams: Gauge::clone(&open_streams),
         mesh: mesh.clone(),
-        dns,
+        dns: dns.clone(),
         enrolment: enrolments.clone(),
     }
     .router();
@@ -114,7 +115,9 @@ pub async fn run(dir: &DataDir, settings: &Settings) -> Result<()> {
     executor.drain(DRAIN_LIMIT).await;
     closing.cancel();
     tokio::time::timeout(FLUSH_LIMIT, links).await.ok();
+    // This tells the DNS standby to take over.
     tasks.shutdown().await;
+    dns.drain().await;
     mesh.shutdown(departure).await;
     outcome
 }

@@ -3,12 +3,17 @@
 //! Answers are read straight from the mesh's view, so a query sees every change that is in it, and
 //! no change touches a socket.
 
+mod follow;
 mod forward;
 mod framing;
+mod group;
 mod quota;
 mod resolv_conf;
 mod responder;
+mod scope;
 mod sight;
+mod sockets;
+pub(crate) mod standby;
 mod tcp;
 #[cfg(test)]
 mod tests;
@@ -16,7 +21,7 @@ mod udp;
 mod wire;
 mod zone;
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use coolmesh_mesh::SharedView;
@@ -26,53 +31,99 @@ use coolmesh_schema::{
     primitives::{DnsAnswer, DnsCounters, DnsLookup},
 };
 use ipnet::Ipv4Net;
-use socket2::{Domain, Socket, Type};
-use tokio::{net::TcpListener, task::JoinSet};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    net::TcpListener,
+    task::{AbortHandle, JoinSet},
+};
+use tokio_util::sync::CancellationToken;
 
-pub use self::resolv_conf::HostResolvers;
+pub use self::{resolv_conf::HostResolvers, sockets::Sockets};
 use self::{responder::Responder, udp::UdpServer};
+pub use crate::network::rules::SharedRules;
+use crate::wait;
 
-/// Spaces out the scans of the view during a burst of changes.
-const FOLLOW_PAUSE: Duration = Duration::from_millis(250);
+/// How long queries that have been read may hold up a stop.
+const DRAIN_LIMIT: Duration = Duration::from_secs(1);
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Config {
-    /// Need not be an address of this host yet.
-    pub bind: SocketAddr,
     pub host: HostId,
     /// The addresses whose PTR records are ours.
     pub pool: Ipv4Net,
-    pub upstreams: Vec<SocketAddr>,
+    /// Where this host's containers ask from.
+    pub subnet: Ipv4Net,
+    /// Whether other hosts can be reached through WireGuard.
+    pub has_overlay: bool,
+    pub upstreams: Upstreams,
+    #[serde(skip)]
+    pub rules: SharedRules,
 }
 
-/// A running server. It stops when dropped.
+/// The resolvers for other zones.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Upstreams {
+    Fixed(Vec<SocketAddr>),
+    /// Whichever this `resolv.conf` names, as it changes.
+    File(PathBuf),
+}
+
+impl Default for Upstreams {
+    fn default() -> Self {
+        Self::File(resolv_conf::PATH.into())
+    }
+}
+
+/// A running server. It stops when dropped, and leaves the sockets usable for whoever else has them.
 pub struct Dns {
     address: SocketAddr,
     responder: Arc<Responder>,
-    _udp: UdpServer,
+    udp: UdpServer,
+    tcp: AbortHandle,
+    closing: CancellationToken,
     _tasks: JoinSet<()>,
 }
 
 impl Dns {
-    pub async fn start(config: Config, view: SharedView) -> anyhow::Result<Self> {
-        let (udp, listener) =
-            bind_both(config.bind).with_context(|| format!("cannot listen for DNS on {}", config.bind))?;
-        let address = listener.local_addr()?;
+    pub fn start(sockets: &Sockets, config: &Config, view: SharedView) -> anyhow::Result<Self> {
+        let address = sockets.address()?;
+        let (upstreams, followed) = match &config.upstreams {
+            Upstreams::Fixed(upstreams) => (upstreams.clone(), None),
+            Upstreams::File(path) => {
+                let text = resolv_conf::contents(path);
+                (HostResolvers::parse(&String::from_utf8_lossy(&text)).upstreams, Some((path.clone(), text)))
+            }
+        };
         let mut changed = view.changed();
-        let responder = Arc::new(Responder::new(Config { bind: address, ..config }, view));
+        changed.mark_changed();
+        let responder = Arc::new(Responder::new(config, address, upstreams, view));
         responder.follow_view();
 
-        let mut tasks = JoinSet::new();
-        tasks.spawn(tcp::serve(listener, responder.clone()));
-        let follower = responder.clone();
-        tasks.spawn(async move {
-            while changed.changed().await.is_ok() {
-                follower.follow_view();
-                tokio::time::sleep(FOLLOW_PAUSE).await;
-            }
-        });
-        let udp = UdpServer::start(udp, responder.clone()).context("cannot start the DNS thread")?;
-        Ok(Self { address, responder, _udp: udp, _tasks: tasks })
+        let (mut tasks, closing) = (JoinSet::new(), CancellationToken::new());
+        let listener = TcpListener::from_std(sockets.tcp.try_clone()?.into())?;
+        let tcp = tasks.spawn(tcp::serve(listener, responder.clone(), closing.clone()));
+        tasks.spawn(follow::view(responder.clone(), changed));
+        if let Some((path, text)) = followed {
+            tasks.spawn(follow::resolv_conf(responder.clone(), path, text));
+        }
+        let udp = UdpServer::start(sockets.udp.try_clone()?, responder.clone());
+        Ok(Self {
+            address,
+            responder,
+            udp: udp.context("cannot start the DNS thread")?,
+            tcp,
+            closing,
+            _tasks: tasks,
+        })
+    }
+
+    /// Leaves new queries to whoever else has the sockets, and answers those that it has read.
+    pub async fn drain(&self) {
+        self.udp.stop();
+        self.closing.cancel();
+        let is_done =
+            async || self.udp.has_stopped() && self.tcp.is_finished() && !self.responder.is_forwarding();
+        wait::until(DRAIN_LIMIT, is_done).await;
     }
 
     /// Where it listens, on UDP and TCP.
@@ -88,28 +139,4 @@ impl Dns {
     pub fn stats(&self) -> DnsCounters {
         self.responder.stats()
     }
-}
-
-fn bind_both(address: SocketAddr) -> io::Result<(Socket, TcpListener)> {
-    // With port 0, the port that TCP is given may be taken on UDP.
-    let mut retries = if address.port() == 0 { 20 } else { 0 };
-    loop {
-        let tcp = bind(address, Type::STREAM)?;
-        tcp.listen(128)?;
-        tcp.set_nonblocking(true)?;
-        let listener = TcpListener::from_std(tcp.into())?;
-        match bind(listener.local_addr()?, Type::DGRAM) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse && retries > 0 => retries -= 1,
-            udp => return Ok((udp?, listener)),
-        }
-    }
-}
-
-fn bind(address: SocketAddr, kind: Type) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(address), kind, None)?;
-    if address.is_ipv4() { socket.set_freebind_v4(true) } else { socket.set_freebind_v6(true) }?;
-    // On UDP this option would let a second server share the port unnoticed.
-    socket.set_reuse_address(kind == Type::STREAM)?;
-    socket.bind(&address.into())?;
-    Ok(socket)
 }

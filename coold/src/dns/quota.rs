@@ -27,6 +27,10 @@ impl Quota {
         Self { total, each, used: Arc::default() }
     }
 
+    pub fn is_used(&self) -> bool {
+        self.used.lock().total > 0
+    }
+
     pub fn take(&self, source: IpAddr) -> Option<Permit> {
         let mut used = self.used.lock();
         if used.total >= self.total || used.by_source.get(&source).is_some_and(|&held| held >= self.each) {

@@ -3,11 +3,12 @@
 use std::{
     io::ErrorKind,
     net::{IpAddr, SocketAddr, SocketAddrV6},
+    path::Path,
 };
 
 use coolmesh_schema::primitives::SearchDomain;
 
-const PATH: &str = "/etc/resolv.conf";
+pub const PATH: &str = "/etc/resolv.conf";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct HostResolvers {
@@ -18,18 +19,10 @@ pub struct HostResolvers {
 impl HostResolvers {
     /// Reads `/etc/resolv.conf`. A host without one has no resolvers.
     pub fn read() -> Self {
-        match std::fs::read(PATH) {
-            Ok(bytes) => Self::parse(&String::from_utf8_lossy(&bytes)),
-            Err(error) => {
-                if error.kind() != ErrorKind::NotFound {
-                    tracing::warn!("cannot read {PATH}, so outside names will not resolve: {error}");
-                }
-                Self::default()
-            }
-        }
+        Self::parse(&String::from_utf8_lossy(&contents(PATH.as_ref())))
     }
 
-    fn parse(text: &str) -> Self {
+    pub(super) fn parse(text: &str) -> Self {
         let mut resolvers = Self::default();
         for line in text.trim_start_matches('\u{feff}').split(['\n', '\r']) {
             let mut words = line.split(['#', ';']).next().unwrap_or_default().split_whitespace();
@@ -54,6 +47,15 @@ impl HostResolvers {
         }
         resolvers
     }
+}
+
+pub fn contents(path: &Path) -> Vec<u8> {
+    std::fs::read(path).unwrap_or_else(|error| {
+        if error.kind() != ErrorKind::NotFound {
+            tracing::warn!("cannot read {}, so outside names will not resolve: {error}", path.display());
+        }
+        Vec::new()
+    })
 }
 
 fn parse_server(word: &str) -> Option<SocketAddr> {

@@ -19,11 +19,13 @@ use hickory_proto::{
     op::{Message, ResponseCode},
     rr::{Name, RecordType},
 };
+use parking_lot::MutexGuard;
 
 use super::{
     Config,
     forward::Forwarder,
     quota::{Permit, Quota},
+    sight::Sight,
     wire::{self, Answer, Question, QuestionName, Rejection, Reply},
     zone::{Ask, Zone},
 };
@@ -74,13 +76,13 @@ struct Counters {
 }
 
 impl Responder {
-    pub fn new(config: Config, view: SharedView) -> Self {
+    pub fn new(config: &Config, own: SocketAddr, upstreams: Vec<SocketAddr>, view: SharedView) -> Self {
         Self {
             view,
             host: config.host.clone(),
-            own: config.bind,
-            zone: Zone::new(config.host, config.pool),
-            forwarder: Forwarder::new(config.upstreams, config.bind),
+            own,
+            zone: Zone::new(config),
+            forwarder: Forwarder::new(upstreams, own),
             forwards: Quota::new(MAX_FORWARDS, MAX_FORWARDS_PER_SOURCE),
             counters: Counters::default(),
         }
@@ -88,6 +90,18 @@ impl Responder {
 
     pub fn follow_view(&self) {
         self.zone.follow(&self.view.read(), Instant::now());
+    }
+
+    pub fn sight(&self) -> MutexGuard<'_, Sight> {
+        self.zone.sight.lock()
+    }
+
+    pub fn is_forwarding(&self) -> bool {
+        self.forwards.is_used()
+    }
+
+    pub fn set_upstreams(&self, upstreams: Vec<SocketAddr>) {
+        self.forwarder.set_upstreams(upstreams);
     }
 
     /// Never waits for the network. `scratch` and `out` are reused so that nothing is allocated.

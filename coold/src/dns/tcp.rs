@@ -11,6 +11,7 @@ use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{
     framing,
@@ -24,13 +25,15 @@ const MAX_QUERY_BYTES: u16 = 4096;
 /// How long a client has to send a whole query, or to take a whole reply.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub async fn serve(listener: TcpListener, responder: Arc<Responder>) {
+/// Returns once it is told to close and its connections have ended.
+pub async fn serve(listener: TcpListener, responder: Arc<Responder>, closing: CancellationToken) {
     let quota = Quota::new(MAX_CONNECTIONS, MAX_CONNECTIONS_PER_SOURCE);
     let mut connections = JoinSet::new();
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
             Some(_) = connections.join_next() => continue,
+            () = closing.cancelled() => break,
         };
         match accepted {
             Ok((stream, peer)) => {
@@ -49,6 +52,7 @@ pub async fn serve(listener: TcpListener, responder: Arc<Responder>) {
             }
         }
     }
+    while connections.join_next().await.is_some() {}
 }
 
 async fn converse(mut stream: TcpStream, source: IpAddr, responder: &Arc<Responder>) -> io::Result<()> {

@@ -4,7 +4,7 @@
 use std::{
     array,
     io::{self, IoSlice, IoSliceMut},
-    net::{Shutdown, SocketAddr},
+    net::SocketAddr,
     os::fd::AsRawFd,
     sync::{
         Arc,
@@ -29,8 +29,11 @@ use super::{
 const BATCH: usize = 32;
 /// Holds a burst while the view is locked for a write. The kernel caps it at `net.core.rmem_max`.
 const RECEIVE_BUFFER_BYTES: usize = 1 << 20;
+/// How often an idle thread looks whether it should stop. Shutting the socket down would wake it at
+/// once, but would also end the socket for the other process that holds it.
+const IDLE_LOOK: Duration = Duration::from_millis(500);
 
-/// Stops, and closes its socket, when dropped.
+/// When dropped, answers what it has already read and stops.
 pub struct UdpServer {
     shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
@@ -46,6 +49,7 @@ struct Shared {
 impl UdpServer {
     pub fn start(socket: Socket, responder: Arc<Responder>) -> io::Result<Self> {
         socket.set_recv_buffer_size(RECEIVE_BUFFER_BYTES)?;
+        socket.set_read_timeout(Some(IDLE_LOOK))?;
         let run = if socket.local_addr()?.is_ipv4() { serve::<SockaddrIn> } else { serve::<SockaddrIn6> };
         let shared =
             Arc::new(Shared { socket, stopping: false.into(), responder, runtime: Handle::current() });
@@ -53,13 +57,24 @@ impl UdpServer {
         let thread = thread::Builder::new().name("dns".into()).spawn(move || run(&theirs))?;
         Ok(Self { shared, thread: Some(thread) })
     }
+
+    pub fn stop(&self) {
+        // An empty datagram wakes it sooner, unless the address is on no link or another reader gets it.
+        if !self.shared.stopping.swap(true, Ordering::Release)
+            && let Ok(own) = self.shared.socket.local_addr()
+        {
+            let _ = self.shared.socket.send_to_with_flags(&[], &own, MsgFlags::MSG_DONTWAIT.bits());
+        }
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.thread.as_ref().is_none_or(JoinHandle::is_finished)
+    }
 }
 
 impl Drop for UdpServer {
     fn drop(&mut self) {
-        self.shared.stopping.store(true, Ordering::Release);
-        // On a socket with no peer Linux reports an error, yet still wakes the reader.
-        let _ = self.shared.socket.shutdown(Shutdown::Read);
+        self.stop();
         if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
             tracing::error!("the DNS thread had panicked");
         }
@@ -76,18 +91,15 @@ fn serve<A: SockaddrLike + Copy + Into<SocketAddr>>(shared: &Arc<Shared>) {
     let mut askers = Vec::with_capacity(BATCH);
     let mut scratch = Vec::new();
 
-    loop {
+    while !shared.stopping.load(Ordering::Acquire) {
         arrivals.clear();
         let mut buffers = packets.iter_mut();
         let mut slices: [_; BATCH] =
             array::from_fn(|_| [IoSliceMut::new(buffers.next().expect("there is a buffer for each slot"))]);
         let received = recvmmsg(fd, &mut receiving, &mut slices, MsgFlags::MSG_WAITFORONE, None)
             .map(|messages| arrivals.extend(messages.map(|message| (message.bytes, message.address))));
-        if shared.stopping.load(Ordering::Acquire) {
-            return;
-        }
         if let Err(error) = received
-            && error != Errno::EINTR
+            && !matches!(error, Errno::EINTR | Errno::EAGAIN)
         {
             tracing::warn!("cannot receive DNS queries: {error}");
             thread::sleep(Duration::from_millis(100));

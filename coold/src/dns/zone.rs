@@ -9,28 +9,31 @@ use std::{
 use coolmesh_mesh::View;
 use coolmesh_schema::{
     facts::{ContainerFact, ContainerState},
-    names::{ContainerName, HostId, Region},
-    network::ZONE,
+    names::{HostId, Region},
+    network::{ZONE, gateway},
 };
-use hickory_proto::rr::{Name, RecordType};
+use hickory_proto::rr::RecordType;
 use ipnet::Ipv4Net;
 use parking_lot::Mutex;
 use rand::seq::SliceRandom;
 
 use super::{
+    Config, SharedRules,
+    group::{ADDRESSES, Group, Instance, full_name, services},
+    scope::Scope,
     sight::Sight,
-    wire::{Answer, Service},
+    wire::Answer,
 };
 
-/// `10-0-0-5.addr.coolify.internal` is 10.0.0.5: the SRV target of an endpoint with no other name.
-const ADDRESSES: &str = "addr";
 const NEAREST: &str = "nearest";
 const REVERSE: &str = "in-addr.arpa";
 
 pub struct Zone {
     host: HostId,
     pool: Ipv4Net,
-    sight: Mutex<Sight>,
+    subnet: Ipv4Net,
+    rules: SharedRules,
+    pub sight: Mutex<Sight>,
     /// `b.ns` for a container `a.b` in `ns`. The view has no index to find these by.
     dotted_parents: Mutex<HashSet<String>>,
 }
@@ -44,23 +47,6 @@ pub struct Ask<'a> {
     pub most: usize,
 }
 
-/// What a name stands for, before it is narrowed to a region.
-#[derive(Clone, Copy)]
-struct Group<'a> {
-    name: &'a str,
-    namespace: &'a str,
-}
-
-/// An endpoint or a container.
-#[derive(Clone, Copy)]
-struct Instance<'v> {
-    host: &'v HostId,
-    address: Ipv4Addr,
-    /// Absent on a container, whose ports are those of its endpoints.
-    port: Option<u16>,
-    container: Option<&'v ContainerName>,
-}
-
 #[derive(Clone, Copy)]
 enum Place<'a> {
     Anywhere,
@@ -69,8 +55,15 @@ enum Place<'a> {
 }
 
 impl Zone {
-    pub fn new(host: HostId, pool: Ipv4Net) -> Self {
-        Self { host, pool, sight: Mutex::default(), dotted_parents: Mutex::default() }
+    pub fn new(config: &Config) -> Self {
+        Self {
+            host: config.host.clone(),
+            pool: config.pool,
+            subnet: config.subnet,
+            rules: config.rules.clone(),
+            sight: Mutex::new(Sight::new(config.has_overlay)),
+            dotted_parents: Mutex::default(),
+        }
     }
 
     /// Notes what a query cannot work out from the view alone. Call it soon after each change.
@@ -88,20 +81,36 @@ impl Zone {
 
     /// Returns `None` for a name that is not ours. Addresses are gathered in `scratch`.
     pub fn answer<'s>(&self, view: &View, ask: &Ask, scratch: &'s mut Vec<Ipv4Addr>) -> Option<Answer<'s>> {
+        let rules;
+        let scope = &match ask.source {
+            IpAddr::V4(source) if self.is_container(view, source) => {
+                rules = self.rules.get();
+                Scope::of(view, source, &rules)
+            }
+            _ => Scope::Everything,
+        };
         if let Some(relative) = under(ask.name, ZONE) {
-            Some(self.forward_name(view, ask, relative, scratch))
+            Some(self.forward_name(view, ask, scope, relative, scratch))
         } else if let Some(relative) = under(ask.name, REVERSE) {
-            self.reverse_name(view, ask, relative)
+            self.reverse_name(view, ask, scope, relative)
         } else {
             let namespace = container_at(view, ask.source)?.1.namespace.as_ref()?.as_str();
             // musl tries no search domain on a name with a dot. Only the asker's own namespace may stand
             // there, or whoever named one `com` could capture other teams' outside names.
             let name = match ask.name.split_once('.') {
                 None => ask.name,
-                Some((name, scope)) => (scope == namespace).then_some(name)?,
+                Some((name, rest)) => (rest == namespace).then_some(name)?,
             };
-            let lookups = [(Group { name, namespace }, Place::Anywhere)];
+            let lookups = [(Group { name, namespace, scope }, Place::Anywhere)];
             self.first_match(view, ask, lookups.into_iter(), 0, scratch)
+        }
+    }
+
+    fn is_container(&self, view: &View, source: Ipv4Addr) -> bool {
+        if self.subnet.contains(&source) {
+            source != gateway(self.subnet)
+        } else {
+            self.pool.contains(&source) && view.container_at(source).is_some()
         }
     }
 
@@ -109,6 +118,7 @@ impl Zone {
         &self,
         view: &View,
         ask: &Ask,
+        scope: &Scope,
         relative: &str,
         scratch: &'s mut Vec<Ipv4Addr>,
     ) -> Answer<'s> {
@@ -118,7 +128,9 @@ impl Zone {
             return match (relative, ask.record) {
                 ("", RecordType::SOA) => Answer::Apex,
                 ("" | ADDRESSES, _) => without_records(true),
-                (namespace, _) => without_records(view.has_namespace(namespace)),
+                (namespace, _) => {
+                    without_records(view.has_namespace(namespace) && scope.sees_namespace(namespace))
+                }
             };
         };
         if namespace == ADDRESSES
@@ -137,19 +149,23 @@ impl Zone {
         // A region comes before a container with a dot in its name, so that no container can take
         // over the names that ingress depends on.
         let narrowed = name.split_once('.').map(|(place, name)| {
-            (Group { name, namespace }, if place == NEAREST { Place::Nearest } else { Place::In(place) })
+            (
+                Group { name, namespace, scope },
+                if place == NEAREST { Place::Nearest } else { Place::In(place) },
+            )
         });
-        let lookups = narrowed.into_iter().chain([(Group { name, namespace }, Place::Anywhere)]);
-        self.first_match(view, ask, lookups, zone, scratch)
-            .unwrap_or_else(|| without_records(self.dotted_parents.lock().contains(relative)))
+        let lookups = narrowed.into_iter().chain([(Group { name, namespace, scope }, Place::Anywhere)]);
+        self.first_match(view, ask, lookups, zone, scratch).unwrap_or_else(|| {
+            without_records(self.dotted_parents.lock().contains(relative) && scope.sees_namespace(namespace))
+        })
     }
 
     /// Answers from the first of `lookups` that has any instance.
-    fn first_match<'a, 's>(
+    fn first_match<'a, 'c: 'a, 's>(
         &self,
         view: &View,
         ask: &Ask,
-        lookups: impl Iterator<Item = (Group<'a>, Place<'a>)>,
+        lookups: impl Iterator<Item = (Group<'a, 'c>, Place<'a>)>,
         zone: usize,
         scratch: &'s mut Vec<Ipv4Addr>,
     ) -> Option<Answer<'s>> {
@@ -171,7 +187,7 @@ impl Zone {
                 scratch.shuffle(&mut rand::rng());
                 return Some(Answer::Addresses(scratch));
             }
-            let services = services(view, group.namespace, &instances, ask.most);
+            let services = services(view, group, &instances, ask.most);
             return Some(if services.is_empty() {
                 Answer::Empty { zone }
             } else {
@@ -213,7 +229,7 @@ impl Zone {
         best.map(|(_, _, region)| region)
     }
 
-    /// Visits the group's instances on live hosts, or if there are none, on those that were lost at once.
+    /// Visits the group's instances on live hosts, or if there are none, on those that may yet serve.
     fn visit<'v>(
         &self,
         view: &'v View,
@@ -230,11 +246,11 @@ impl Zone {
         if !group.visit(view, &mut is_visible, visit) && any_hidden {
             let mut sight = self.sight.lock();
             sight.observe(view, Instant::now());
-            group.visit(view, &mut |host| sight.has_lost(host) && is_there(host), visit);
+            group.visit(view, &mut |host| sight.may_serve(host) && is_there(host), visit);
         }
     }
 
-    fn reverse_name(&self, view: &View, ask: &Ask, relative: &str) -> Option<Answer<'static>> {
+    fn reverse_name(&self, view: &View, ask: &Ask, scope: &Scope, relative: &str) -> Option<Answer<'static>> {
         // A reverse zone ends at an octet, so a /12 is sixteen zones.
         let zone_octets = usize::from(self.pool.prefix_len().div_ceil(8)).max(1);
         let mut labels = relative.rsplit('.');
@@ -263,7 +279,7 @@ impl Zone {
         }
         let name = view
             .container_at(octets.into())
-            .filter(|(host, container)| has_name(view, host, container))
+            .filter(|(host, container)| has_name(view, host, container) && scope.sees_container(container))
             .and_then(|(_, container)| {
                 full_name(container.name.as_str(), container.namespace.as_ref()?.as_str())
             });
@@ -273,93 +289,6 @@ impl Zone {
             (None, _) => Answer::Missing { zone },
         })
     }
-}
-
-impl Group<'_> {
-    /// Visits the serving endpoints of the service of this name, or else the running containers of
-    /// this name, healthy ones for choice. Returns whether there were any.
-    fn visit<'v>(
-        self,
-        view: &'v View,
-        is_visible: &mut dyn FnMut(&HostId) -> bool,
-        visit: &mut dyn FnMut(Instance<'v>),
-    ) -> bool {
-        let mut found = false;
-        for (host, endpoint) in view.service(self.namespace, self.name) {
-            if endpoint.is_serving() && is_visible(host) {
-                found = true;
-                let container = endpoint.container.as_ref();
-                visit(Instance { host, address: endpoint.address, port: Some(endpoint.port), container });
-            }
-        }
-        for passing in [true, false] {
-            if found {
-                break;
-            }
-            for (host, container) in self.containers(view) {
-                if container.health.is_passing() == passing && is_visible(host) {
-                    found = true;
-                    let name = Some(&container.name);
-                    visit(Instance { host, address: container.address, port: None, container: name });
-                }
-            }
-        }
-        found
-    }
-
-    fn containers(self, view: &View) -> impl Iterator<Item = (&HostId, &ContainerFact)> {
-        view.containers_named(self.name).filter(move |(_, container)| {
-            container.state == ContainerState::Running
-                && container.namespace.as_ref().is_some_and(|namespace| namespace.as_str() == self.namespace)
-        })
-    }
-}
-
-/// At most `most` of the instances' ports, in random order.
-fn services(view: &View, namespace: &str, instances: &[Instance], most: usize) -> Vec<Service> {
-    let mut ports = Vec::new();
-    for instance in instances {
-        match instance.port {
-            Some(port) => ports.push((instance, port)),
-            None => ports.extend(
-                view.endpoints_of(instance.host)
-                    .filter(|endpoint| {
-                        endpoint.is_serving() && endpoint.container.as_ref() == instance.container
-                    })
-                    .map(|endpoint| (instance, endpoint.port)),
-            ),
-        }
-    }
-    ports.sort_unstable_by_key(|(instance, port)| (instance.address, *port));
-    ports.dedup_by_key(|(instance, port)| (instance.address, *port));
-    ports.shuffle(&mut rand::rng());
-    let service = |(instance, port): (&Instance, u16)| Service {
-        target: target(view, namespace, instance),
-        address: instance.address,
-        port,
-    };
-    ports.into_iter().take(most).map(service).collect()
-}
-
-/// The container's name where that stands for this address and no other, or else the address's own.
-fn target(view: &View, namespace: &str, instance: &Instance) -> Name {
-    let own_name = instance.container.and_then(|container| {
-        let name = container.as_str().to_ascii_lowercase();
-        let bearers = Group { name: &name, namespace }.containers(view);
-        let is_unique = !name.contains('.')
-            && view.service(namespace, &name).next().is_none()
-            && bearers.map(|(_, container)| container.address).eq([instance.address]);
-        is_unique.then(|| full_name(&name, namespace))?
-    });
-    own_name
-        .or_else(|| full_name(&instance.address.to_string().replace('.', "-"), ADDRESSES))
-        .expect("an address makes a short label")
-}
-
-/// `None` for a container name that DNS cannot carry, such as one with a label over 63 bytes.
-fn full_name(name: &str, namespace: &str) -> Option<Name> {
-    let name = name.to_ascii_lowercase();
-    Name::from_labels(name.split('.').chain([namespace]).chain(ZONE.split('.')).map(str::as_bytes)).ok()
 }
 
 fn has_name(view: &View, host: &HostId, container: &ContainerFact) -> bool {

@@ -4,6 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 
+use super::links::Link;
 use crate::{data_dir, process};
 
 const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
@@ -28,7 +29,10 @@ pub async fn prepare(folder: &Path) -> Result<()> {
 }
 
 /// Turns forwarding off again, unless other containers have come to rely on it.
-pub fn restore(folder: &Path, others_forward: bool) -> Result<()> {
+pub fn restore(folder: &Path, links: &[Link]) -> Result<()> {
+    let is_engines =
+        |link: &Link| ["podman", "cni-podman", "docker"].iter().any(|it| link.name.starts_with(it));
+    let others_forward = links.iter().any(is_engines);
     if folder.join(TURNED_ON).exists() && !others_forward { set(FORWARDING, "0") } else { Ok(()) }
 }
 

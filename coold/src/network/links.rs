@@ -7,14 +7,48 @@ use futures_util::TryStreamExt;
 use ipnet::Ipv4Net;
 use nix::errno::Errno;
 use rtnetlink::{
-    Handle, LinkBridge, LinkUnspec, LinkVeth, LinkWireguard, RouteMessageBuilder,
+    Handle, LinkBridge, LinkGetRequest, LinkUnspec, LinkVeth, LinkWireguard, RouteMessageBuilder,
     packet_route::{
         address::AddressAttribute,
-        link::{LinkAttribute, LinkMessage},
+        link::{LinkAttribute, LinkFlags, LinkMessage},
         route::{RouteAddress, RouteAttribute, RouteScope},
     },
 };
 use tokio_util::task::AbortOnDropHandle;
+
+#[derive(Debug, Default)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    pub alias: String,
+    is_up: bool,
+    mtu: Option<u32>,
+    mac: Vec<u8>,
+    bridge: Option<u32>,
+    /// The other end of a veth pair, and the id of its namespace if that is not ours.
+    peer: Option<u32>,
+    peer_namespace: Option<i32>,
+}
+
+impl From<LinkMessage> for Link {
+    fn from(message: LinkMessage) -> Self {
+        let is_up = message.header.flags.contains(LinkFlags::Up);
+        let mut link = Self { index: message.header.index, is_up, ..Self::default() };
+        for attribute in message.attributes {
+            match attribute {
+                LinkAttribute::IfName(name) => link.name = name,
+                LinkAttribute::IfAlias(alias) => link.alias = alias,
+                LinkAttribute::Mtu(mtu) => link.mtu = Some(mtu),
+                LinkAttribute::Address(mac) => link.mac = mac,
+                LinkAttribute::Controller(index) => link.bridge = Some(index),
+                LinkAttribute::Link(index) => link.peer = Some(index),
+                LinkAttribute::LinkNetNsId(id) => link.peer_namespace = Some(id),
+                _ => {}
+            }
+        }
+        link
+    }
+}
 
 pub struct Links {
     handle: Handle,
@@ -27,13 +61,48 @@ impl Links {
         Ok(Self { handle, _connection: AbortOnDropHandle::new(tokio::spawn(connection)) })
     }
 
+    pub async fn all(&self) -> Result<Vec<Link>> {
+        let all = self.handle.link().get().execute().map_ok(Link::from).try_collect().await;
+        all.context("cannot list the links")
+    }
+
+    pub async fn ports_of(&self, bridge: &str) -> Result<Vec<Link>> {
+        let all = self.all().await?;
+        let Some(bridge) = all.iter().find(|link| link.name == bridge).map(|link| link.index) else {
+            return Ok(Vec::new());
+        };
+        Ok(all.into_iter().filter(|link| link.bridge == Some(bridge)).collect())
+    }
+
     pub async fn index(&self, name: &str) -> Result<Option<u32>> {
-        match self.handle.link().get().match_name(name).execute().try_next().await {
-            Err(error) if is(&error, Errno::ENODEV) => Ok(None),
-            found => {
-                Ok(found.with_context(|| format!("cannot look up {name}"))?.map(|link| link.header.index))
-            }
+        Ok(self.named(name).await?.map(|link| link.index))
+    }
+
+    pub async fn is_up(&self, name: &str) -> Result<bool> {
+        Ok(self.named(name).await?.is_some_and(|link| link.is_up))
+    }
+
+    /// The MAC of a veth's other end, if that is in another namespace.
+    pub async fn peer_mac(&self, link: &Link) -> Result<Option<Vec<u8>>> {
+        let Some((peer, namespace)) = link.peer.zip(link.peer_namespace) else { return Ok(None) };
+        let mut request = self.handle.link().get().match_index(peer);
+        request.message_mut().attributes.push(LinkAttribute::IfNetnsId(namespace));
+        match one(request).await {
+            // The namespace has just gone.
+            Err(error) if is(&error, Errno::EINVAL) => Ok(None),
+            found => Ok(found
+                .with_context(|| format!("cannot look up the peer of {}", link.name))?
+                .map(|it| it.mac)),
         }
+    }
+
+    pub async fn set_alias(&self, link: &Link, alias: String) -> Result<()> {
+        let set = self.handle.link().set(LinkUnspec::new_with_index(link.index).alias(alias).build());
+        unless(Errno::ENODEV, set.execute().await).with_context(|| format!("cannot label {}", link.name))
+    }
+
+    async fn named(&self, name: &str) -> Result<Option<Link>> {
+        one(self.handle.link().get().match_name(name)).await.with_context(|| format!("cannot look up {name}"))
     }
 
     async fn require(&self, name: &str) -> Result<u32> {
@@ -91,11 +160,7 @@ impl Links {
         let addresses: Vec<_> = self.handle.address().get().execute().try_collect().await?;
         let holder = addresses.iter().find(|it| it.attributes.contains(&AddressAttribute::Address(address)));
         let Some(index) = holder.map(|it| it.header.index) else { return Ok(None) };
-        let link = self.handle.link().get().match_index(index).execute().try_next().await?;
-        Ok(link.into_iter().flat_map(|link| link.attributes).find_map(|attribute| match attribute {
-            LinkAttribute::Mtu(mtu) => Some(mtu),
-            _ => None,
-        }))
+        Ok(one(self.handle.link().get().match_index(index)).await?.and_then(|link| link.mtu))
     }
 
     /// A route into `pool` that goes through none of `ours`.
@@ -118,14 +183,12 @@ impl Links {
         });
         Ok(destinations.find(|destination| pool.contains(destination)))
     }
+}
 
-    /// Whether any container engine has a bridge up, by the names that they give them.
-    pub async fn has_container_bridge(&self) -> Result<bool> {
-        let links: Vec<LinkMessage> = self.handle.link().get().execute().try_collect().await?;
-        let is_engines =
-            |name: &str| ["podman", "cni-podman", "docker"].iter().any(|start| name.starts_with(start));
-        let mut attributes = links.iter().flat_map(|link| &link.attributes);
-        Ok(attributes.any(|attribute| matches!(attribute, LinkAttribute::IfName(name) if is_engines(name))))
+async fn one(request: LinkGetRequest) -> Result<Option<Link>, rtnetlink::Error> {
+    match request.execute().try_next().await {
+        Err(error) if is(&error, Errno::ENODEV) => Ok(None),
+        found => Ok(found?.map(Link::from)),
     }
 }
 

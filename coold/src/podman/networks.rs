@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use coolmesh_schema::network::gateway;
 use ipnet::Ipv4Net;
@@ -7,24 +9,31 @@ use serde_json::json;
 
 use super::{Podman, optional, send};
 
+pub struct PodmanNetwork {
+    pub subnets: Vec<String>,
+    pub mtu: Option<u32>,
+}
+
 impl Podman {
-    /// The subnets of a network, if it exists.
-    pub async fn network_subnets(&self, name: &str) -> Result<Option<Vec<String>>> {
+    pub async fn inspect_network(&self, name: &str) -> Result<Option<PodmanNetwork>> {
         #[derive(Deserialize)]
         struct Network {
             #[serde(default)]
             subnets: Vec<Subnet>,
+            #[serde(default)]
+            options: BTreeMap<String, String>,
         }
         #[derive(Deserialize)]
         struct Subnet {
             subnet: String,
         }
-        match optional(send(self.request(Method::GET, &format!("/networks/{name}/json"))).await)? {
-            Some(found) => {
-                Ok(Some(found.json::<Network>().await?.subnets.into_iter().map(|s| s.subnet).collect()))
-            }
-            None => Ok(None),
-        }
+        let request = self.request(Method::GET, &format!("/networks/{name}/json"));
+        let Some(found) = optional(send(request).await)? else { return Ok(None) };
+        let Network { subnets, options } = found.json().await?;
+        Ok(Some(PodmanNetwork {
+            subnets: subnets.into_iter().map(|it| it.subnet).collect(),
+            mtu: options.get("mtu").and_then(|mtu| mtu.parse().ok()),
+        }))
     }
 
     pub async fn create_network(&self, name: &str, bridge: &str, subnet: Ipv4Net, mtu: u32) -> Result<()> {

@@ -14,7 +14,7 @@ use ipnet::Ipv4Net;
 
 use super::{gate::Admitted, record::Record};
 use crate::{
-    network::{PODMAN_NETWORK, mac_of},
+    network::{PODMAN_NETWORK, mac_text},
     podman::{
         HostQuirks, ImageConfig, image_name,
         spec::{
@@ -109,7 +109,7 @@ impl Site {
         }
         spec.netns = NamespaceSpec::Bridge;
         // A fixed MAC keeps neighbours' ARP entries right across a restart.
-        let static_mac = mac_of(address).map(|byte| format!("{byte:02x}")).join(":");
+        let static_mac = mac_text(address);
         spec.networks.insert(PODMAN_NETWORK, NetworkAttachment { static_ips: [address], static_mac });
         if spec.dns_server.is_empty() {
             spec.dns_server.push(gateway(self.subnet));

@@ -35,7 +35,9 @@ const SHORT_DEADLINE: Duration = Duration::from_millis(900);
 const SILENCE: Duration = Duration::from_secs(10);
 
 pub struct Forwarder {
-    upstreams: Vec<SocketAddr>,
+    /// Where we listen: a host that resolves through us lists that among its resolvers.
+    own: SocketAddr,
+    upstreams: Mutex<Vec<SocketAddr>>,
     /// The upstream that answered last, which is asked first.
     preferred: AtomicUsize,
     silent_since: Mutex<Option<Instant>>,
@@ -43,14 +45,20 @@ pub struct Forwarder {
 }
 
 impl Forwarder {
-    /// `own` is where we listen: a host that resolves through us lists that among its resolvers.
-    pub fn new(mut upstreams: Vec<SocketAddr>, own: SocketAddr) -> Self {
-        upstreams.retain(|&upstream| !reaches(upstream, own));
-        upstreams.truncate(MAX_UPSTREAMS);
-        if upstreams.is_empty() {
-            tracing::warn!("this host has no other resolver, so only the cluster's own names will resolve");
+    pub fn new(upstreams: Vec<SocketAddr>, own: SocketAddr) -> Self {
+        let upstreams = Mutex::new(usable(upstreams, own));
+        Self { own, upstreams, preferred: 0.into(), silent_since: Mutex::default(), cache: Mutex::default() }
+    }
+
+    /// Other resolvers may give other answers, so what was learned from the old ones goes.
+    pub fn set_upstreams(&self, upstreams: Vec<SocketAddr>) {
+        let upstreams = usable(upstreams, self.own);
+        if std::mem::replace(&mut *self.upstreams.lock(), upstreams.clone()) != upstreams {
+            tracing::info!(?upstreams, "the host's resolvers have changed");
+            self.preferred.store(0, Ordering::Relaxed);
+            *self.silent_since.lock() = None;
+            *self.cache.lock() = Cache::default();
         }
-        Self { upstreams, preferred: 0.into(), silent_since: Mutex::default(), cache: Mutex::default() }
     }
 
     pub fn cached(&self, question: &Question) -> Option<Message> {
@@ -76,12 +84,14 @@ impl Forwarder {
     }
 
     async fn race(&self, question: &Question) -> Option<Message> {
-        let (first, count) = (self.preferred.load(Ordering::Relaxed), self.upstreams.len());
+        let upstreams = self.upstreams.lock().clone();
+        let (first, count) = (self.preferred.load(Ordering::Relaxed), upstreams.len());
         let mut waiting = (first..first + count).map(|index| index % count);
         let mut asked = FuturesUnordered::new();
         loop {
             if let Some(index) = waiting.next() {
-                asked.push(async move { (index, exchange(self.upstreams[index], question).await) });
+                let upstream = upstreams[index];
+                asked.push(async move { (index, exchange(upstream, question).await) });
             }
             let (index, outcome) = tokio::select! {
                 finished = asked.next() => finished?,
@@ -92,10 +102,19 @@ impl Forwarder {
                     self.preferred.store(index, Ordering::Relaxed);
                     return Some(reply);
                 }
-                Err(error) => tracing::debug!("resolver {} failed: {error}", self.upstreams[index]),
+                Err(error) => tracing::debug!("resolver {} failed: {error}", upstreams[index]),
             }
         }
     }
+}
+
+fn usable(mut upstreams: Vec<SocketAddr>, own: SocketAddr) -> Vec<SocketAddr> {
+    upstreams.retain(|&upstream| !reaches(upstream, own));
+    upstreams.truncate(MAX_UPSTREAMS);
+    if upstreams.is_empty() {
+        tracing::warn!("this host has no other resolver, so only the cluster's own names will resolve");
+    }
+    upstreams
 }
 
 /// Asks one upstream, under a random id and from a port that the kernel picks at random.
@@ -196,8 +215,8 @@ mod tests {
             ("127.0.0.53:53", "10.210.0.1:53", false),
             ("127.0.0.1:53", "127.0.0.1:8600", false),
         ] {
-            let forwarder = Forwarder::new(vec![upstream.parse().unwrap()], own.parse().unwrap());
-            assert_eq!(forwarder.upstreams.is_empty(), is_us, "{upstream} from {own}");
+            let left = usable(vec![upstream.parse().unwrap()], own.parse().unwrap());
+            assert_eq!(left.is_empty(), is_us, "{upstream} from {own}");
         }
     }
 }

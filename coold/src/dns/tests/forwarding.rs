@@ -25,7 +25,8 @@ struct Upstream {
 
 impl Upstream {
     fn new() -> Self {
-        let (udp, tcp) = crate::dns::bind_both("127.0.0.1:0".parse().unwrap()).unwrap();
+        let Sockets { udp, tcp } = Sockets::bind(LOOPBACK).unwrap();
+        let tcp = TcpListener::from_std(tcp.into()).unwrap();
         udp.set_nonblocking(true).unwrap();
         Self { udp: UdpSocket::from_std(udp.into()).unwrap(), address: tcp.local_addr().unwrap(), tcp }
     }
@@ -84,6 +85,28 @@ async fn an_outside_name_is_fetched_once_and_then_comes_from_the_cache() {
     );
     assert!(again.metadata.recursion_available && !again.metadata.authoritative);
     assert_eq!((server.stats().forwarded, server.stats().cache_hits), (1, 1));
+}
+
+#[tokio::test]
+async fn new_resolvers_are_asked_afresh() {
+    let [old, new] = [(); 2].map(|()| Upstream::new());
+    let server = Cluster::new(&["eu"]).serve(&[old.address]).await;
+    tokio::join!(ask(&server, "a.example."), old.answer("a.example."));
+    server.responder.set_upstreams(vec![new.address]);
+    assert_eq!(tokio::join!(ask(&server, "a.example."), new.answer("a.example.")).0, "192.0.2.1");
+    assert_eq!((server.stats().forwarded, server.stats().cache_hits), (2, 0));
+}
+
+#[tokio::test]
+async fn a_server_that_stops_still_answers_what_it_has_forwarded() {
+    let upstream = Upstream::new();
+    let server = Cluster::new(&["eu"]).serve(&[upstream.address]).await;
+    let stop = async {
+        let (query, from) = upstream.next("a.example.").await;
+        let reply = found(&query, 1);
+        tokio::join!(biased; server.drain(), upstream.send(&reply, from));
+    };
+    assert_eq!(tokio::join!(ask(&server, "a.example."), stop).0, "192.0.2.1");
 }
 
 #[tokio::test]

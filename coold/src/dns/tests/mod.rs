@@ -4,6 +4,7 @@ mod agreement;
 mod forwarding;
 mod names;
 mod protocol;
+mod scope;
 mod sockets;
 
 use std::{
@@ -23,24 +24,27 @@ use hickory_proto::{
 use tokio::net::UdpSocket;
 
 use super::{
-    Config, Dns,
+    Config, Dns, SharedRules, Sockets, Upstreams,
     responder::{Outcome, Responder, Transport},
     wire,
 };
 
 /// Ends a test that would otherwise hang; it is no measure of speed.
 const DEADLINE: Duration = Duration::from_secs(30);
+const LOOPBACK: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 /// Host `n` is `h<n>`, with the subnet 10.210.n.0/24. We are `h1`.
 struct Cluster {
     view: SharedView,
+    rules: SharedRules,
     responder: Arc<Responder>,
 }
 
 impl Cluster {
     fn new(regions: &[&str]) -> Self {
-        let view = SharedView::default();
-        let cluster = Self { responder: Arc::new(Responder::new(config(&[]), view.clone())), view };
+        let (view, config) = (SharedView::default(), config(&[]));
+        let responder = Arc::new(Responder::new(&config, LOOPBACK, Vec::new(), view.clone()));
+        let cluster = Self { view, rules: config.rules, responder };
         for (n, region) in (1..).zip(regions) {
             let host = HostFact {
                 resources: None,
@@ -105,16 +109,18 @@ impl Cluster {
     }
 
     async fn serve(&self, upstreams: &[SocketAddr]) -> Dns {
-        Dns::start(config(upstreams), self.view.clone()).await.unwrap()
+        Dns::start(&Sockets::bind(LOOPBACK).unwrap(), &config(upstreams), self.view.clone()).unwrap()
     }
 }
 
 fn config(upstreams: &[SocketAddr]) -> Config {
     Config {
-        bind: (Ipv4Addr::LOCALHOST, 0).into(),
         host: "h1".parse().unwrap(),
         pool: "10.210.0.0/16".parse().unwrap(),
-        upstreams: upstreams.to_vec(),
+        subnet: "10.210.1.0/24".parse().unwrap(),
+        has_overlay: false,
+        upstreams: Upstreams::Fixed(upstreams.to_vec()),
+        rules: SharedRules::default(),
     }
 }
 

@@ -2,7 +2,7 @@ use std::{collections::HashSet, time::Instant};
 
 use MemberState::{Alive, Down, Left};
 use RecordType::{A, AAAA, PTR, SOA, SRV, TXT};
-use coolmesh_schema::{failure::FailureKind, primitives::DnsLookup};
+use coolmesh_schema::{failure::FailureKind, names::HostId, primitives::DnsLookup};
 
 use super::*;
 use crate::dns::sight::{AT_ONCE, Sight};
@@ -235,7 +235,7 @@ fn hosts_that_die_one_by_one_or_leave_are_not_lost_at_once() {
         now += AT_ONCE * 2;
         changes.iter().for_each(|&(host, state)| cluster.set_member(host, state, None));
         sight.observe(&cluster.view.read(), now);
-        (1..=6).filter(|n| sight.has_lost(&format!("h{n}").parse().unwrap())).collect::<Vec<u8>>()
+        (1..=6).filter(|n| sight.may_serve(&format!("h{n}").parse().unwrap())).collect::<Vec<u8>>()
     };
     assert_eq!(after(&[(2, Down), (3, Down), (4, Down)]), [0; 0], "half is not over half");
     assert_eq!(after(&[(5, Down)]), [0; 0]);
@@ -243,6 +243,28 @@ fn hosts_that_die_one_by_one_or_leave_are_not_lost_at_once() {
     assert_eq!(after(&[(5, Down), (6, Down)]), [5, 6], "the long dead stay dead");
     assert_eq!(after(&[]), [5, 6], "it lasts as long as the cut");
     assert_eq!(after(&[(5, Left), (6, Left)]), [0; 0]);
+}
+
+#[test]
+fn a_host_without_its_agent_may_serve_for_a_while_unless_its_tunnel_is_silent() {
+    let cluster = Cluster::new(&["eu"; 6]);
+    let hosts: [HostId; 2] = ["h2", "h3"].map(|id| id.parse().unwrap());
+    for (n, id) in (2..).zip(&hosts) {
+        let mut host = cluster.view.read().host(id).unwrap().clone();
+        host.wireguard = serde_json::from_str(r#"{"public_key": "", "endpoint": "192.0.2.1:1"}"#).unwrap();
+        cluster.put(n, Fact::Host(host));
+        cluster.set_member(n, Down, None);
+    }
+    let (mut sight, start) = (Sight::new(true), Instant::now());
+    let serving = |sight: &mut Sight, after| {
+        sight.observe(&cluster.view.read(), start + after);
+        hosts.each_ref().map(|id| sight.may_serve(id))
+    };
+    assert_eq!(serving(&mut sight, Duration::ZERO), [true, true]);
+    sight.found_silent(&hosts[0]);
+    assert_eq!(serving(&mut sight, AT_ONCE), [false, true]);
+    assert_eq!(sight.standing(), [(hosts[1].clone(), [10, 210, 3, 1].into())]);
+    assert_eq!(serving(&mut sight, AT_ONCE * 2), [false, false]);
 }
 
 #[test]

@@ -64,21 +64,31 @@ async fn each_asker_in_a_burst_gets_its_own_reply_whatever_junk_lies_between() {
     }
 }
 
-#[tokio::test]
-async fn it_listens_before_its_address_exists_and_frees_its_port_when_dropped() {
-    let bind = "192.0.2.53:0".parse().unwrap();
-    let server = Dns::start(Config { bind, ..config(&[]) }, SharedView::default()).await.unwrap();
-    let again = Config { bind: server.address(), ..config(&[]) };
-    let error = Dns::start(again.clone(), SharedView::default()).await.err().unwrap();
-    assert!(format!("{error:#}").contains(&format!("{}: Address already in use", again.bind)), "{error:#}");
+#[test]
+fn it_listens_before_its_address_exists_and_shares_its_port_with_no_stranger() {
+    let sockets = Sockets::bind("192.0.2.53:0".parse().unwrap()).unwrap();
+    let address = sockets.address().unwrap();
+    let error = Sockets::bind(address).unwrap_err();
+    assert!(format!("{error:#}").contains(&format!("{address}: Address already in use")), "{error:#}");
+}
 
-    drop(server);
-    let restarted = async {
-        while Dns::start(again.clone(), SharedView::default()).await.is_err() {
-            tokio::task::yield_now().await;
-        }
-    };
-    timeout(DEADLINE, restarted).await.unwrap();
+#[tokio::test]
+async fn queries_that_come_between_two_servers_are_answered_by_the_second() {
+    let cluster = Cluster::new(&["eu"]);
+    cluster.register_many("web", 1);
+    let sockets = Sockets::bind(LOOPBACK).unwrap();
+    let start = || Dns::start(&sockets, &config(&[]), cluster.view.clone()).unwrap();
+    let first = start();
+    let (udp, address) = (client(&first).await, first.address());
+    drop(first);
+
+    udp.send(&web().to_vec().unwrap()).await.unwrap();
+    let mut tcp = TcpStream::connect(address).await.unwrap();
+    send_over_tcp(&mut tcp, &web()).await;
+    let _second = start();
+
+    assert_eq!(summary(&receive(&udp).await), "10.0.0.0");
+    assert_eq!(summary(&receive_over_tcp(&mut tcp).await), "10.0.0.0");
 }
 
 #[tokio::test]

@@ -1,67 +1,77 @@
-//! The firewall primitives: saved rules, kept in one nftables table that is always replaced whole.
+//! The firewall primitives: saved rules, resolved against the facts again whenever either changes.
 
-mod ruleset;
+mod chains;
+mod grants;
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, sync::OnceLock};
 
-use anyhow::{Context, Result};
-use coolmesh_mesh::SharedView;
+use anyhow::{Result, bail};
+use coolmesh_mesh::Mesh;
 use coolmesh_schema::{
     failure::{Failure, FailureKind},
-    names::{ContainerName, RuleId},
-    primitives::{Allowed, FirewallAllow, FirewallList, FirewallRevoke, Output},
+    names::ContainerName,
+    primitives::{Allowed, FirewallAllow, FirewallList, FirewallRevoke, Output, PortMapping},
 };
 use tokio::sync::Mutex;
 
-use super::Overlay;
-use crate::{data_dir::Stored, process};
+use super::{
+    Overlay,
+    rules::{self, Rules, SharedRules},
+    table::{Family, Table},
+};
+use crate::data_dir::Stored;
 
 const MAX_RULES: usize = 10_000;
 
 pub struct Firewall {
+    pub(super) table: Table,
     overlay: Overlay,
-    view: SharedView,
+    mesh: Mesh,
     state: Mutex<State>,
+    shared: OnceLock<SharedRules>,
 }
 
 struct State {
-    rules: Stored<BTreeMap<RuleId, FirewallAllow>>,
-    /// The TCP ports that running containers have on the host.
-    published: BTreeMap<ContainerName, Vec<u16>>,
-    /// The script that the kernel last accepted.
-    applied: String,
+    rules: Stored<Rules>,
+    /// The host's ports that running containers have. Saved, so that none closes while coold starts.
+    published: Stored<BTreeMap<ContainerName, Vec<PortMapping>>>,
 }
 
 impl Firewall {
-    pub(super) fn open(folder: &Path, overlay: Overlay, view: SharedView) -> Result<Self> {
-        let state = State {
-            rules: Stored::open(folder.join("firewall.json"))?,
-            published: BTreeMap::new(),
-            applied: String::new(),
-        };
-        Ok(Self { overlay, view, state: Mutex::new(state) })
+    pub(super) fn open(folder: &Path, overlay: Overlay, mesh: &Mesh) -> Result<Self> {
+        let state = Mutex::new(State {
+            rules: Stored::open(rules::file(folder))?,
+            published: Stored::open(folder.join("published.json"))?,
+        });
+        Ok(Self {
+            table: Table::open(Family::INET)?,
+            overlay,
+            mesh: mesh.clone(),
+            state,
+            shared: OnceLock::new(),
+        })
+    }
+
+    /// Keeps `rules` up to date from now on.
+    pub fn share(&self, rules: SharedRules) {
+        self.shared.get_or_init(|| rules);
     }
 
     pub async fn allow(&self, rule: &FirewallAllow) -> Result<Allowed> {
         let mut state = self.state.lock().await;
         if state.rules.get().len() >= MAX_RULES && !state.rules.get().contains_key(&rule.id) {
-            return Err(
-                Failure::new(FailureKind::Invalid, format!("a host may hold {MAX_RULES} rules")).into()
-            );
+            bail!(Failure::new(FailureKind::Invalid, format!("a host may hold {MAX_RULES} rules")));
         }
-        state.rules.update(|rules| rules.insert(rule.id.clone(), rule.clone())).await?;
-        self.apply(&mut state).await?;
-        Ok(Allowed { id: rule.id.clone(), output: String::new() })
+        self.change(&mut state, |rules| rules.insert(rule.id.clone(), rule.clone())).await?;
+        Ok(Allowed { id: rule.id.clone(), output: grants::remark(rule, &self.mesh.view().read()) })
     }
 
     pub async fn revoke(&self, request: &FirewallRevoke) -> Result<Output> {
-        let mut state = self.state.lock().await;
-        let removed = state.rules.update(|rules| rules.remove(&request.id)).await?;
-        // Applied either way: "not found" must mean that the kernel does not have it.
-        self.apply(&mut state).await?;
-        let missing =
-            || Failure::new(FailureKind::NotFound, format!("firewall rule not found: {}", request.id));
-        Ok(removed.map(|_| Output::default()).ok_or_else(missing)?)
+        // The table is loaded either way: "not found" must mean that the kernel does not have it.
+        if self.change(&mut *self.state.lock().await, |rules| rules.remove(&request.id)).await?.is_none() {
+            bail!(Failure::new(FailureKind::NotFound, format!("firewall rule not found: {}", request.id)));
+        }
+        Ok(Output::default())
     }
 
     pub async fn list(&self, filter: &FirewallList) -> Vec<FirewallAllow> {
@@ -71,44 +81,49 @@ impl Firewall {
         self.state.lock().await.rules.get().values().filter(matches).cloned().collect()
     }
 
-    pub async fn set_published(&self, container: &ContainerName, ports: Vec<u16>) -> Result<()> {
+    pub(super) async fn count(&self) -> usize {
+        self.state.lock().await.rules.get().len()
+    }
+
+    pub(super) async fn set_published(&self, container: &ContainerName, ports: &[PortMapping]) -> Result<()> {
         let mut state = self.state.lock().await;
-        let before = if ports.is_empty() {
-            state.published.remove(container)
-        } else {
-            state.published.insert(container.clone(), ports.clone())
+        if state.published.get().get(container).map_or(&[][..], Vec::as_slice) == ports {
+            return Ok(());
+        }
+        let set = |all: &mut BTreeMap<_, _>| match ports {
+            [] => all.remove(container),
+            _ => all.insert(container.clone(), ports.to_vec()),
         };
-        if before.unwrap_or_default() == ports { Ok(()) } else { self.apply(&mut state).await }
+        state.published.update(set).await?;
+        self.apply(&state).await
     }
 
     /// Resolves the rules against the present facts.
     pub(super) async fn sync(&self) -> Result<()> {
-        self.apply(&mut *self.state.lock().await).await
+        self.apply(&*self.state.lock().await).await
     }
 
-    /// Loads the table even if nothing changed, in case it was flushed or edited.
-    pub(super) async fn reapply(&self) -> Result<()> {
-        let mut state = self.state.lock().await;
-        state.applied.clear();
-        self.apply(&mut state).await
-    }
-
-    async fn apply(&self, state: &mut State) -> Result<()> {
-        let published = state.published.values().flatten().copied();
-        let script = ruleset::render(self.overlay, state.rules.get().values(), published, &self.view.read());
-        if script != state.applied {
-            nft(&script).await?;
-            state.applied = script;
+    async fn change<T>(&self, state: &mut State, change: impl FnOnce(&mut Rules) -> T) -> Result<T> {
+        let result = state.rules.update(change).await?;
+        // DNS comes second, so that it gives out no name that cannot be reached yet.
+        let applied = self.apply(state).await;
+        if let Some(shared) = self.shared.get() {
+            shared.set(state.rules.get().values().cloned());
         }
-        Ok(())
+        applied.map(|()| result)
     }
-}
 
-pub async fn remove_table() -> Result<()> {
-    // Declaring it first makes deleting it succeed when it is not there.
-    nft(&format!("table {0}\ndelete table {0}\n", ruleset::TABLE)).await
-}
-
-async fn nft(script: &str) -> Result<()> {
-    process::run("nft", &["-f", "-"], script).await.map(drop).context("cannot load the firewall")
+    async fn apply(&self, state: &State) -> Result<()> {
+        let chains = {
+            let view = self.mesh.view().read();
+            let grants = grants::resolve(state.rules.get().values(), &view, self.overlay.subnet);
+            let address = |name: &ContainerName| Some(view.container(self.mesh.id(), name.as_str())?.address);
+            let published = state.published.get().iter();
+            let published: Vec<_> =
+                published.filter_map(|(name, ports)| Some((address(name)?, &ports[..]))).collect();
+            drop(view);
+            chains::render(self.overlay, &grants, &published)
+        };
+        self.table.load(chains).await
+    }
 }

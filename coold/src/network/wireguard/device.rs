@@ -1,41 +1,84 @@
-//! One way to configure either kind of WireGuard device. Every call blocks.
+//! The WireGuard device: the kernel's where it has one, or else boringtun's, in a process of its own.
 
 use std::{
     io::{BufRead, BufReader, Write},
-    net::{IpAddr, SocketAddr},
+    net::IpAddr,
     os::unix::net::UnixStream,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use boringtun::device::{DeviceConfig, DeviceHandle};
-use ipnet::Ipv4Net;
-use serde::{Deserialize, Serialize};
 use wireguard_uapi::{WgSocket, set};
 
-use crate::network::TUNNEL;
-
-pub type Key = [u8; 32];
+use super::peers::{Key, Peer};
+use crate::{
+    data_dir,
+    network::{TUNNEL, links::Links},
+    process::{self, Helper},
+};
 
 /// Keeps the way back through a NAT or a stateful firewall open.
 const KEEPALIVE_SECONDS: u16 = 25;
 const SOCKET_LIMIT: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Peer {
-    pub public_key: Key,
-    pub endpoint: SocketAddr,
-    pub subnet: Ipv4Net,
+pub struct Device {
+    userspace: Helper,
 }
 
-pub enum Device {
+impl Device {
+    pub fn new(folder: &Path) -> Self {
+        Self { userspace: Helper::new(folder, "wireguard") }
+    }
+
+    pub async fn make(&self, links: &Links) -> Result<()> {
+        self.stop().await?;
+        if links.add_wireguard(TUNNEL).await? {
+            return Ok(());
+        }
+        let mut command = process::own_helper("wireguard");
+        let started = self.userspace.start(&mut command, async || socket_path().exists()).await;
+        started.context("the kernel has no WireGuard, and boringtun did not start")
+    }
+
+    pub async fn configure(&self, private_key: Key, port: u16) -> Result<()> {
+        self.with(move |kind| kind.configure(&private_key, port)).await
+    }
+
+    pub async fn replace(&self, gone: Vec<Peer>, new: Vec<Peer>) -> Result<()> {
+        self.with(move |kind| {
+            // boringtun aborts when asked to change a peer, so even a new one is removed first.
+            gone.iter().chain(&new).try_for_each(|peer| kind.remove(peer))?;
+            new.iter().try_for_each(|peer| kind.add(peer))
+        })
+        .await
+    }
+
+    async fn with(&self, work: impl FnOnce(Kind) -> Result<()> + Send + 'static) -> Result<()> {
+        let kind = if self.userspace.is_running() { Kind::Userspace } else { Kind::Kernel };
+        tokio::task::spawn_blocking(move || work(kind)).await?
+    }
+
+    async fn stop(&self) -> Result<()> {
+        self.userspace.stop().await?;
+        data_dir::remove(&socket_path())
+    }
+}
+
+pub async fn stop_userspace(folder: &Path) -> Result<()> {
+    Device::new(folder).stop().await
+}
+
+/// Every call blocks.
+#[derive(Clone, Copy)]
+enum Kind {
     Kernel,
     Userspace,
 }
 
-impl Device {
-    pub fn configure(&self, private_key: &Key, port: u16) -> Result<()> {
+impl Kind {
+    fn configure(self, private_key: &Key, port: u16) -> Result<()> {
         match self {
             Self::Kernel => {
                 kernel(set::Device::from_ifname(TUNNEL).private_key(private_key).listen_port(port))
@@ -46,27 +89,31 @@ impl Device {
         }
     }
 
-    pub fn add(&self, Peer { public_key, endpoint, subnet }: &Peer) -> Result<()> {
+    fn add(self, peer: &Peer) -> Result<()> {
+        let Peer { public_key, endpoint, .. } = peer;
         match self {
             Self::Kernel => {
-                let network = IpAddr::from(subnet.network());
+                let nets: Vec<_> =
+                    peer.allowed().map(|net| (IpAddr::from(net.network()), net.prefix_len())).collect();
+                let allowed =
+                    nets.iter().map(|(ipaddr, len)| set::AllowedIp { ipaddr, cidr_mask: Some(*len) });
                 let peer = set::Peer::from_public_key(public_key)
                     .endpoint(endpoint)
                     .persistent_keepalive_interval(KEEPALIVE_SECONDS)
-                    .allowed_ips(vec![set::AllowedIp {
-                        ipaddr: &network,
-                        cidr_mask: Some(subnet.prefix_len()),
-                    }]);
+                    .allowed_ips(allowed.collect());
                 kernel(set::Device::from_ifname(TUNNEL).peers(vec![peer]))
             }
-            Self::Userspace => userspace(&format!(
-                "public_key={}\nendpoint={endpoint}\npersistent_keepalive_interval={KEEPALIVE_SECONDS}\nallowed_ip={subnet}\n",
-                hex::encode(public_key)
-            )),
+            Self::Userspace => {
+                let allowed: String = peer.allowed().map(|net| format!("allowed_ip={net}\n")).collect();
+                userspace(&format!(
+                    "public_key={}\nendpoint={endpoint}\npersistent_keepalive_interval={KEEPALIVE_SECONDS}\n{allowed}",
+                    hex::encode(public_key)
+                ))
+            }
         }
     }
 
-    pub fn remove(&self, Peer { public_key, .. }: &Peer) -> Result<()> {
+    fn remove(self, Peer { public_key, .. }: &Peer) -> Result<()> {
         match self {
             Self::Kernel => {
                 let peer = set::Peer::from_public_key(public_key).flags(vec![set::WgPeerF::RemoveMe]);
@@ -95,7 +142,7 @@ fn userspace(lines: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn socket_path() -> PathBuf {
+fn socket_path() -> PathBuf {
     format!("/var/run/wireguard/{TUNNEL}.sock").into()
 }
 

@@ -1,191 +1,196 @@
-//! The overlay: one WireGuard peer for each other host in the facts.
+//! The overlay: a WireGuard device whose peers follow the facts.
 
 mod device;
+mod nat;
+mod peers;
+#[cfg(test)]
+mod tests;
 
 use std::{
-    collections::BTreeMap,
+    collections::BTreeSet,
     net::{Ipv4Addr, SocketAddr, UdpSocket},
     path::Path,
-    sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use boringtun::x25519::{PublicKey, StaticSecret};
-use coolmesh_mesh::{Mesh, View};
+use coolmesh_mesh::Mesh;
 use coolmesh_schema::{facts::WireGuardFact, names::HostId, network::gateway};
-pub use device::run_userspace;
-use device::{Device, Key, Peer};
-use tokio::{process::Command, sync::Mutex};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, watch};
 
-use super::{Overlay, TUNNEL, links::Links};
+pub use self::device::{run_userspace, stop_userspace};
+use self::{
+    device::Device,
+    peers::{Key, Peer, Peers},
+};
+use super::{Overlay, TUNNEL, knock, links::Links};
 use crate::{
     data_dir::{self, Stored},
-    process::Helper,
+    discovery::Registry,
+    settings::Settings,
 };
 
-type Peers = BTreeMap<HostId, Peer>;
+/// How often a relay whose agent is away is asked whether it still works.
+const KNOCK_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct WireGuard {
     overlay: Overlay,
     endpoint: SocketAddr,
+    site: nat::Site,
     private_key: Key,
+    public_key: String,
     mesh: Mesh,
-    userspace: Helper,
-    device: Mutex<DeviceState>,
+    device: Device,
+    device_number: watch::Sender<u32>,
+    state: Mutex<State>,
 }
 
-struct DeviceState {
-    /// Saved, so that a restart of coold drops no session by adding a peer again.
-    peers: Stored<Peers>,
-    is_configured: bool,
+struct State {
+    given: Stored<Given>,
+    /// The peers that were not alive at the last look.
+    away: BTreeSet<HostId>,
+}
+
+/// What the device has been told. Telling it again would lose packets, so a restart of coold must not.
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
+struct Given {
+    number: u32,
+    /// Its public key and port.
+    identity: Option<(String, u16)>,
+    peers: Peers,
 }
 
 impl WireGuard {
-    pub fn open(folder: &Path, overlay: Overlay, endpoint: SocketAddr, mesh: Mesh) -> Result<Self> {
-        let path = folder.join("wireguard.key");
-        if !path.exists() {
-            data_dir::write(&path, STANDARD.encode(rand::random::<Key>()).as_bytes())?;
-        }
-        let private_key = data_dir::read(&path)?.and_then(|text| decode(text.trim()));
-        let peers = Stored::open(folder.join("wireguard-peers.json"))?;
+    pub fn open(folder: &Path, overlay: Overlay, settings: &Settings, mesh: Mesh) -> Result<Self> {
+        let private_key = load_key(&folder.join("wireguard.key"))?;
+        let given = Stored::<Given>::open(folder.join("wireguard.json"))?;
+        let advertised = settings.mesh_address()?.ip();
         Ok(Self {
             overlay,
-            endpoint,
-            private_key: private_key.with_context(|| format!("{} is damaged", path.display()))?,
+            endpoint: (advertised, settings.wireguard_port()).into(),
+            site: nat::Site { host: mesh.id().clone(), advertised, setting: settings.behind_nat },
+            private_key,
+            public_key: STANDARD.encode(PublicKey::from(&StaticSecret::from(private_key)).as_bytes()),
             mesh,
-            userspace: helper(folder),
-            device: Mutex::new(DeviceState { peers, is_configured: false }),
+            device: Device::new(folder),
+            device_number: watch::Sender::new(given.get().number),
+            state: Mutex::new(State { given, away: BTreeSet::new() }),
         })
     }
 
-    pub fn fact(&self) -> WireGuardFact {
-        let public_key = STANDARD.encode(PublicKey::from(&StaticSecret::from(self.private_key)).as_bytes());
-        WireGuardFact { public_key, endpoint: self.endpoint, device: 0, nat: None }
+    pub fn fact(&self, is_relay_silent: bool) -> WireGuardFact {
+        WireGuardFact {
+            public_key: self.public_key.clone(),
+            endpoint: self.endpoint,
+            device: *self.device_number.borrow(),
+            nat: self.site.standing(&self.mesh.view().read(), is_relay_silent),
+        }
     }
 
-    /// Makes the device, if it is not there: the kernel's where it has one, or else boringtun's.
-    pub async fn ensure_device(&self, links: &Links) -> Result<()> {
-        let mut state = self.device.lock().await;
-        if links.index(TUNNEL).await?.is_none() {
-            state.is_configured = false;
-            state.peers.update(Peers::clear).await?;
-            if !links.add_wireguard(TUNNEL).await? {
-                self.start_userspace()
-                    .await
-                    .context("the kernel has no WireGuard, and boringtun did not start")?;
+    pub async fn publish(&self, registry: &Registry) {
+        let (mut facts, mut device) = (self.mesh.view().changed(), self.device_number.subscribe());
+        let mut published = None;
+        loop {
+            let absent_relay = self.absent_relay();
+            let is_relay_silent = match absent_relay {
+                Some(gateway) => !knock(gateway).await,
+                None => false,
+            };
+            let fact = Some(self.fact(is_relay_silent));
+            if fact != published {
+                published.clone_from(&fact);
+                registry.amend_host(|host| host.wireguard = fact).await;
+            }
+            tokio::select! {
+                _ = facts.changed() => {}
+                _ = device.changed() => {}
+                () = tokio::time::sleep(KNOCK_PAUSE), if absent_relay.is_some() => {}
             }
         }
-        if !state.is_configured {
-            let (key, port) = (self.private_key, self.endpoint.port());
-            let configured = self.on_device(move |device| device.configure(&key, port)).await;
-            configured.with_context(|| format!("cannot start WireGuard on port {port}"))?;
-            state.is_configured = true;
-        }
-        // With the whole pool routed here, a packet for an unknown host never leaks to the default route.
-        let Overlay { pool, subnet, mtu } = self.overlay;
-        links.route_through(TUNNEL, mtu, pool, gateway(subnet)).await
     }
 
-    async fn start_userspace(&self) -> Result<()> {
-        self.userspace.stop().await?;
-        data_dir::remove(&device::socket_path())?;
-        // This name works even when an upgrade has replaced the file.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("coold").args(["helper", "wireguard"]);
-        self.userspace.start(&mut command, async || device::socket_path().exists()).await
+    /// The gateway of this host's relay, if the mesh has lost its agent.
+    fn absent_relay(&self) -> Option<Ipv4Addr> {
+        let view = self.mesh.view().read();
+        let relay = nat::published(&view, self.mesh.id())?.relay.as_ref().filter(|id| !view.is_alive(id))?;
+        Some(gateway(view.host(relay)?.subnet))
+    }
+
+    /// Makes the device, if it is not there. A new one has no peers until [`Self::sync`].
+    pub async fn ensure_device(&self, links: &Links, mtu: u32) -> Result<()> {
+        let given = &mut self.state.lock().await.given;
+        if links.index(TUNNEL).await?.is_none() {
+            given.update(|given| *given = Given { number: rand::random(), ..Given::default() }).await?;
+            self.device.make(links).await?;
+        }
+        let port = self.endpoint.port();
+        let identity = Some((self.public_key.clone(), port));
+        if given.get().identity != identity {
+            let configured = self.device.configure(self.private_key, port).await;
+            configured.with_context(|| format!("cannot start WireGuard on port {port}"))?;
+            given.update(|given| given.identity = identity).await?;
+        }
+        // With the whole pool routed here, a packet for an unknown host never leaks to the default route.
+        links.route_through(TUNNEL, mtu, self.overlay.pool, gateway(self.overlay.subnet)).await
     }
 
     pub async fn sync(&self) -> Result<()> {
-        let mut state = self.device.lock().await;
-        let wanted = wanted_peers(&self.mesh.view().read(), self.mesh.id());
-        if wanted == *state.peers.get() {
-            return Ok(());
-        }
-        let (gone, new) =
-            (difference(state.peers.get(), &wanted), Arc::new(difference(&wanted, state.peers.get())));
-        let added = new.clone();
-        let replace = move |device: &Device| {
-            // boringtun aborts when asked to change a peer, so even a new one is removed first.
-            gone.iter().chain(added.iter()).try_for_each(|peer| device.remove(peer))?;
-            added.iter().try_for_each(|peer| device.add(peer))
+        let State { given, away } = &mut *self.state.lock().await;
+        let (wanted, is_behind_nat) = {
+            let view = self.mesh.view().read();
+            let wanted = peers::wanted(&view, self.mesh.id());
+            let now_away = wanted.keys().filter(|id| !view.is_alive(id)).cloned().collect();
+            away.difference(&now_away).filter_map(|id| wanted.get(id)).for_each(greet);
+            *away = now_away;
+            (wanted, nat::published(&view, self.mesh.id()).is_some())
         };
-        self.on_device(replace).await.context("cannot update WireGuard's peers")?;
-        new.iter().for_each(greet);
-        state.peers.update(|peers| *peers = wanted).await
+        let had = &given.get().peers;
+        if wanted != *had {
+            let unmatched = |these: &Peers, those: &Peers| -> Vec<Peer> {
+                let is_matched =
+                    |id, peer: &Peer| those.get(id).is_some_and(|it| peer.serves_as(it, is_behind_nat));
+                these
+                    .iter()
+                    .filter(|(id, peer)| !is_matched(*id, peer))
+                    .map(|(_, peer)| peer.clone())
+                    .collect()
+            };
+            let (gone, new) = (unmatched(had, &wanted), unmatched(&wanted, had));
+            self.device.replace(gone, new.clone()).await.context("cannot update WireGuard's peers")?;
+            new.iter().for_each(greet);
+            given.update(|given| given.peers = wanted).await?;
+        }
+        // Hosts behind NAT call on hearing of a new device, so it must know their keys by then.
+        let number = given.get().number;
+        self.device_number.send_if_modified(|known| std::mem::replace(known, number) != number);
+        Ok(())
     }
 
-    async fn on_device(&self, work: impl FnOnce(&Device) -> Result<()> + Send + 'static) -> Result<()> {
-        let device = if self.userspace.is_running() { Device::Userspace } else { Device::Kernel };
-        tokio::task::spawn_blocking(move || work(&device)).await?
+    /// Nobody else can start a session with a host behind NAT, and its keepalives do not find a dead one.
+    pub async fn keep_open(&self) {
+        if nat::published(&self.mesh.view().read(), self.mesh.id()).is_some() {
+            self.state.lock().await.given.get().peers.values().for_each(greet);
+        }
     }
 }
 
-fn helper(folder: &Path) -> Helper {
-    Helper::new(folder, "wireguard")
+fn load_key(path: &Path) -> Result<Key> {
+    if !path.exists() {
+        data_dir::write(path, STANDARD.encode(rand::random::<Key>()).as_bytes())?;
+    }
+    let key = data_dir::read(path)?.and_then(|text| peers::decode(text.trim()));
+    key.with_context(|| format!("{} is damaged", path.display()))
 }
 
-pub async fn stop_userspace(folder: &Path) -> Result<()> {
-    helper(folder).stop().await?;
-    data_dir::remove(&device::socket_path())
-}
-
-/// Starts a handshake now. A peer that still holds a session from before this host's reboot would
-/// otherwise send into the void for fifteen seconds.
+/// Starts a handshake now, unless there is a session. A peer that still holds one from before this
+/// host's reboot would otherwise send into the void for fifteen seconds.
 fn greet(peer: &Peer) {
     const DISCARD: u16 = 9;
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0));
     if let Err(error) = socket.and_then(|socket| socket.send_to(&[], (gateway(peer.subnet), DISCARD))) {
         tracing::debug!(%error, subnet = %peer.subnet, "cannot greet a peer");
-    }
-}
-
-/// Hosts that are down stay peers: the tunnel must be there when they return.
-fn wanted_peers(view: &View, own: &HostId) -> Peers {
-    let mut peers = Peers::new();
-    let mut hosts: Vec<_> = view.hosts().collect();
-    hosts.sort_unstable_by_key(|&(id, _)| (id != own, id));
-    let mut keys = std::collections::BTreeSet::new();
-    for (id, host) in hosts {
-        let Some(fact) = &host.wireguard else { continue };
-        // A key can name only one peer, and never this host itself.
-        if let Some(public_key) = decode(&fact.public_key).filter(|key| keys.insert(*key) && id != own) {
-            peers.insert(id.clone(), Peer { public_key, endpoint: fact.endpoint, subnet: host.subnet });
-        }
-    }
-    peers
-}
-
-fn difference(these: &Peers, those: &Peers) -> Vec<Peer> {
-    these.iter().filter(|&(id, peer)| those.get(id) != Some(peer)).map(|(_, peer)| peer.clone()).collect()
-}
-
-fn decode(key: &str) -> Option<Key> {
-    STANDARD.decode(key).ok()?.try_into().ok()
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn every_other_host_with_a_key_of_its_own_is_a_peer() {
-        let mut view = View::default();
-        let key = |byte| Some(STANDARD.encode([byte; 32]));
-        let hosts =
-            [("self", key(1)), ("b", key(2)), ("bare", None), ("junk", Some("?".into())), ("copy", key(1))];
-        for (id, key) in hosts {
-            let wireguard = key.map(|key| json!({"public_key": key, "endpoint": "192.0.2.1:51820"}));
-            let body = json!({"name": id, "region": "eu", "subnet": "10.210.2.0/24", "mesh_address": "192.0.2.1:1",
-                "version": "1", "wireguard": wireguard});
-            let change = serde_json::from_value(json!({"put": {"table": "hosts", "body": body}})).unwrap();
-            view.apply(&id.parse().unwrap(), change);
-        }
-
-        let peers = wanted_peers(&view, &"self".parse().unwrap());
-
-        assert_eq!(peers.keys().map(HostId::as_str).collect::<Vec<_>>(), ["b"]);
     }
 }
