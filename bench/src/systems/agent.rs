@@ -35,7 +35,14 @@ pub struct Roll {
     pub present: AtomicUsize,
     /// How many times one has been let in.
     pub welcomes: AtomicUsize,
-    pub last_failure: Mutex<Option<anyhow::Error>>,
+    last_failure: Mutex<Option<anyhow::Error>>,
+}
+
+impl Roll {
+    pub fn describe_failure(&self) -> String {
+        let last = self.last_failure.lock();
+        last.as_ref().map_or("none has failed".into(), |failure| format!("the last failure was: {failure:#}"))
+    }
 }
 
 pub struct Agent {

@@ -1,10 +1,11 @@
 //! coolmesh and its peers, behind one interface, so that each benchmark is the same code for all.
 
-pub mod agent;
+mod agent;
 pub mod consul;
 pub mod coolmesh;
 pub mod corrosion;
 pub mod echo;
+pub mod fleet;
 pub mod flux;
 pub mod nsd;
 mod resolve;
