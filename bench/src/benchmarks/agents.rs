@@ -41,7 +41,7 @@ pub fn run(setup: &Setup) -> Result<Vec<Check>> {
     ];
 
     let (restart, welcomes) = (Instant::now(), fleet.welcomes() + count);
-    flux.restart()?;
+    checks.push(Check::noted("Flux's shutdown with them", flux.restart()?.as_secs_f64(), "s"));
     let returned = wait::until("their return", RETURN_LIMIT, || fleet.check_whole(welcomes));
     let back = |work: String| Check::at_most(work, restart.elapsed().as_secs_f64(), "s", Target::Fixed(30.0));
     let work = "From Flux's restart until all are back";

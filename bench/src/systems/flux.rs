@@ -5,6 +5,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::Path,
     process::Command,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -56,10 +57,13 @@ impl LoneFlux {
     }
 
     /// As an init system would: SIGTERM, and a new process once the old one has ended.
-    pub fn restart(&mut self) -> Result<()> {
+    /// Gives the time between the two.
+    pub fn restart(&mut self) -> Result<Duration> {
+        let start = Instant::now();
         self.daemon.stop()?;
+        let shutdown = start.elapsed();
         self.daemon = launch(self.folder.path())?;
-        Ok(())
+        Ok(shutdown)
     }
 
     /// One that grants every verb.
