@@ -24,9 +24,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::Streaming;
-
-use super::tls::Trust;
+use tonic::{Streaming, transport::Endpoint};
 
 /// What all the agents have seen.
 #[derive(Default)]
@@ -48,7 +46,7 @@ impl Roll {
 pub struct Agent {
     pub id: HostId,
     pub token: String,
-    pub flux: Trust,
+    pub flux: Endpoint,
     pub roll: Arc<Roll>,
 }
 
@@ -75,8 +73,7 @@ impl Agent {
     }
 
     async fn open(&self) -> Result<(mpsc::Sender<AgentMessage>, Streaming<FluxMessage>)> {
-        let flux =
-            self.flux.endpoint()?.http2_keep_alive_interval(KEEP_ALIVE).keep_alive_timeout(KEEP_ALIVE * 2);
+        let flux = self.flux.clone().http2_keep_alive_interval(KEEP_ALIVE).keep_alive_timeout(KEEP_ALIVE * 2);
         let mut client = AgentClient::new(flux.connect().await?);
         let (outbox, outgoing) = mpsc::channel(1);
         let (host_id, verbs) = (self.id.to_string(), VERBS.iter().map(|&verb| verb.into()).collect());

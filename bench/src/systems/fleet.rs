@@ -35,7 +35,7 @@ impl Fleet {
         for (earlier, batch) in (0..).step_by(JOINING_AT_ONCE).zip(hosts.chunks(JOINING_AT_ONCE)) {
             for id in batch {
                 let (token, roll) = (flux.token(id)?, roll.clone());
-                runtime.spawn(Agent { id: id.clone(), token, flux: flux.trust.clone(), roll }.run());
+                runtime.spawn(Agent { id: id.clone(), token, flux: flux.trust.endpoint()?, roll }.run());
             }
             wait::until("more agents to connect", JOINING_LIMIT, || {
                 let present = roll.present.load(Ordering::Relaxed);

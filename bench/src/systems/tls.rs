@@ -28,7 +28,7 @@ impl Trust {
         Ok(Self { server, authority: authority.certificate().into() })
     }
 
-    /// A new one each time. Clients that shared one would resume each other's sessions, which real
+    /// One for each client. Clients that shared one would resume each other's sessions, which real
     /// hosts cannot, and so spare the server its signature.
     pub fn endpoint(&self) -> Result<Endpoint> {
         let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&*self.authority));
