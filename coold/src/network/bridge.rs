@@ -37,6 +37,7 @@ pub(super) async fn make(links: &Links, podman: &Podman, subnet: Ipv4Net, mtu: u
 pub(super) async fn ensure(links: &Links, subnet: Ipv4Net, mtu: u32) -> Result<()> {
     let address = Ipv4Net::new(gateway(subnet), subnet.prefix_len())?;
     links.ensure_bridge(BRIDGE, address, mac_of(address.addr()), mtu).await?;
+    super::kernel::route_loopback(BRIDGE)?;
     links.ensure_idle_port(BRIDGE, KEEPER, mtu).await
 }
 

@@ -28,6 +28,11 @@ pub async fn prepare(folder: &Path) -> Result<()> {
     Ok(())
 }
 
+/// For ports that are published on loopback. Newer netavarks set this only on a bridge that they make.
+pub fn route_loopback(bridge: &str) -> Result<()> {
+    set(&format!("/proc/sys/net/ipv4/conf/{bridge}/route_localnet"), "1")
+}
+
 /// Turns forwarding off again, unless other containers have come to rely on it.
 pub fn restore(folder: &Path, links: &[Link]) -> Result<()> {
     let is_engines =

@@ -7,7 +7,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::{
-    CALL_LIMIT, ExecId, Podman, or_default, send,
+    CALL_LIMIT, Podman, or_default, send,
     spec::{ContainerSpec, HealthConfig},
 };
 
@@ -21,8 +21,6 @@ pub struct Inspected {
     pub state: State,
     pub config: Config,
     host_config: HostConfig,
-    #[serde(rename = "ExecIDs", default, deserialize_with = "or_default")]
-    pub exec_ids: Vec<ExecId>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -9,7 +9,7 @@ use reqwest::{
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Podman, broken, or_default, send};
+use super::{Podman, broken, send};
 
 /// The API cannot turn detaching off, and its default holds back each Ctrl-P. Nobody types these.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-@,ctrl-],ctrl-^,ctrl-_,ctrl-@,ctrl-],ctrl-_";
@@ -24,23 +24,6 @@ checked_string!(
 pub struct ExecState {
     pub running: bool,
     pub exit_code: i32,
-    /// On the host; 0 once it has ended.
-    pub pid: i32,
-    pub open_stdout: bool,
-    process_config: ProcessConfig,
-}
-
-#[derive(Debug, Deserialize)]
-struct ProcessConfig {
-    entrypoint: String,
-    #[serde(default, deserialize_with = "or_default")]
-    arguments: Vec<String>,
-}
-
-impl ExecState {
-    pub fn last_word(&self) -> &String {
-        self.process_config.arguments.last().unwrap_or(&self.process_config.entrypoint)
-    }
 }
 
 impl Podman {

@@ -90,6 +90,11 @@ impl Found {
         self.state() == ContainerState::Running
     }
 
+    /// Podman calls it `stopped` until it has applied the restart policy.
+    pub fn is_at_rest(&self) -> bool {
+        !self.is_running() && self.inspected.state.status != "stopped"
+    }
+
     /// Its health is for the registry to fill in.
     pub fn fact(&self) -> ContainerFact {
         let Self { name, record, inspected, .. } = self;

@@ -11,7 +11,10 @@ use coolmesh_schema::{
 use reqwest::Upgraded;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 
-use super::{Containers, require_stream, session};
+use super::{
+    Containers, require_stream,
+    session::{self, Run},
+};
 use crate::{
     call::Call,
     podman::{Channel, ExecId, Frames, Pieces, Podman},
@@ -35,12 +38,12 @@ impl Containers {
         let container = call.unless_cancelled(self.require_running(&request.id)).await?.id;
         let podman = &self.podman;
         let exec = Exec { podman, id: podman.create_exec(&container, request).await?, request, call };
-        // Not to be cancelled between these two: without its pid, nothing could end the program.
         let connection = podman.start_exec(&exec.id, request).await?;
-        let pid = podman.inspect_exec(&exec.id).await?.pid;
         let outcome = call.unless_cancelled(exec.within_limit(connection)).await;
         if outcome.is_err() {
-            session::end(&container, pid).await?;
+            // The program may still be starting, and Podman answers this only once it has.
+            podman.inspect_exec(&exec.id).await.ok();
+            session::end(&container, Run::Exec(exec.id)).await?;
         }
         outcome
     }

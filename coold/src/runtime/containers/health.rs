@@ -14,12 +14,15 @@ use coolmesh_schema::{
 use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
-use super::{Containers, session};
+use super::{
+    Containers,
+    session::{self, Run},
+};
 use crate::{
     call::Call,
     discovery::probe::{self, Attempt, Check},
     executor::kind_of,
-    podman::{Inspected, Podman},
+    podman::Podman,
     runtime::record::Found,
 };
 
@@ -98,28 +101,15 @@ async fn run(podman: &Podman, id: &ContainerName, limit: Duration, call: &Call) 
     // Podman answers once the command has ended, and it may not even have begun.
     tokio::select! {
         _ = timeout(ENDING_LIMIT, check) => unfinished,
-        never = keep_ending(podman, id) => match never {},
+        never = keep_ending(id) => match never {},
     }
 }
 
-async fn keep_ending(podman: &Podman, id: &ContainerName) -> Infallible {
+async fn keep_ending(id: &ContainerName) -> Infallible {
     loop {
-        if let Err(error) = end_checks(podman, id).await {
-            tracing::debug!(container = %id, "cannot end a health check: {error:#}");
+        if let Err(error) = session::end(id, Run::HealthCheck).await {
+            tracing::warn!(container = %id, "cannot end a health check: {error:#}");
         }
         sleep(ENDING_PAUSE).await;
     }
-}
-
-async fn end_checks(podman: &Podman, id: &ContainerName) -> Result<()> {
-    let Inspected { exec_ids, config, .. } = podman.inspect_container(id).await?;
-    let last_word = config.healthcheck.as_ref().and_then(|check| check.test.last());
-    for exec in &exec_ids {
-        let Ok(state) = podman.inspect_exec(exec).await else { continue };
-        // Podman does not say which are its checks. They alone have this command and no caller.
-        if state.running && !state.open_stdout && Some(state.last_word()) == last_word {
-            session::end(id, state.pid).await?;
-        }
-    }
-    Ok(())
 }

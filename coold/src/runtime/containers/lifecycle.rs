@@ -1,12 +1,15 @@
 //! Starting, stopping and removing a container.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use coolmesh_schema::{
     failure::{Failure, FailureKind},
     names::ContainerName,
-    primitives::{ContainersDelete, ContainersRestart, ContainersStop, Written},
+    primitives::{ContainersDelete, ContainersRestart, ContainersStop, RestartPolicy, Written},
 };
 use futures_util::{StreamExt, stream};
+use tokio::time::{Instant, sleep};
 
 use super::{Containers, ports};
 use crate::{
@@ -15,6 +18,8 @@ use crate::{
 };
 
 const DEFAULT_GRACE_SECONDS: u32 = 10;
+const HALT_LIMIT: Duration = Duration::from_secs(60);
+const HALT_PAUSE: Duration = Duration::from_millis(10);
 const RESUMED_AT_ONCE: usize = 4;
 
 impl Containers {
@@ -32,7 +37,7 @@ impl Containers {
         let (found, _turns) = self.take_turn(&request.id).await?;
         let name = &found.name;
         self.leases.lock().await.update(|leases| leases.note_stop(name, found.record.restart_policy)).await?;
-        self.conclude(name, self.podman.stop_container(&found.id, grace(request.timeout_seconds)).await).await
+        self.conclude(name, self.halt(&found, grace(request.timeout_seconds)).await).await
     }
 
     pub async fn delete(&self, request: &ContainersDelete) -> Result<Written> {
@@ -66,7 +71,7 @@ impl Containers {
         // Noted first, so that no power cut can come between the start and the note.
         let before = self.set_resume(&found.name, Resume::once_started(found.record.restart_policy)).await?;
         if let Some(grace) = stop_first {
-            self.podman.stop_container(&found.id, grace).await?;
+            self.halt(found, grace).await?;
         }
         let started = if is_due { self.launch(found).await } else { Ok(()) };
         if started.is_err() {
@@ -85,6 +90,23 @@ impl Containers {
             ports::reclaim(&self.podman, &found.record.ports).await;
         }
         started
+    }
+
+    /// Podman 4.3 ignores a stop that falls between an exit and the restart that follows it.
+    async fn halt(&self, found: &Found, grace: u32) -> Result<()> {
+        let deadline = Instant::now() + Duration::from_secs(grace.into()) + HALT_LIMIT;
+        loop {
+            self.podman.stop_container(&found.id, grace).await?;
+            if found.record.restart_policy == RestartPolicy::No || self.require(&found.id).await?.is_at_rest()
+            {
+                return Ok(());
+            }
+            if Instant::now() > deadline {
+                let message = format!("container {} keeps restarting: delete it with force", found.name);
+                return Err(Failure::new(FailureKind::Timeout, message).into());
+            }
+            sleep(HALT_PAUSE).await;
+        }
     }
 
     async fn set_resume(&self, name: &ContainerName, resume: Resume) -> Result<Resume> {

@@ -1,8 +1,13 @@
 //! Ends a program that was run in a container, with all that it started.
 //!
-//! Podman 4.3 has no call for that, and later ones signal only the first process.
+//! Podman 4.3 has no call for that, later ones signal only the first process, and none tells the pid
+//! of a health check. So the processes are found here, from the monitor that each run has.
 
-use std::{collections::BTreeSet, fs, time::Duration};
+use std::{
+    collections::BTreeSet,
+    fs, thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use coolmesh_schema::names::ContainerName;
@@ -10,38 +15,60 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use tokio::task::spawn_blocking;
 
-use crate::wait;
+use crate::podman::ExecId;
 
 const END_LIMIT: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_millis(10);
 
-#[derive(Debug, PartialEq)]
 struct Member {
     pid: i32,
     parent: i32,
     session: i32,
 }
 
-/// The runtime makes each such program the `leader` of a session. `container` is the whole id.
-pub async fn end(container: &ContainerName, leader: i32) -> Result<()> {
+/// Which of the programs in a container.
+pub enum Run {
+    Exec(ExecId),
+    HealthCheck,
+}
+
+impl Run {
+    fn is_monitored_by(&self, pid: i32) -> bool {
+        let words = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        let has = |wanted: &str| words.split(|&byte| byte == 0).any(|word| word == wanted.as_bytes());
+        match self {
+            Self::Exec(id) => has(id.as_str()),
+            // Any other exec is recorded by Podman, and so has a command that tidies up after it.
+            Self::HealthCheck => has("--exec-attach") && !has("--exit-command"),
+        }
+    }
+}
+
+/// `container` is the whole id.
+pub async fn end(container: &ContainerName, run: Run) -> Result<()> {
     let cgroup = format!("libpod-{container}");
-    let is_over = || {
-        let cgroup = cgroup.clone();
-        async move { spawn_blocking(move || kill_family(&cgroup, leader)).await.is_ok_and(|found| found == 0) }
-    };
-    ensure!(wait::until(END_LIMIT, is_over).await, "process {leader} or one of its children will not end");
-    Ok(())
+    tokio::task::spawn_blocking(move || kill_all(&cgroup, &run)).await?
 }
 
-/// Gives how many were alive.
-fn kill_family(cgroup: &str, leader: i32) -> usize {
-    let family = family(leader, &members(cgroup));
-    // One that has just ended cannot be signalled, and need not be.
-    family.into_iter().filter(|&pid| kill(Pid::from_raw(pid), Signal::SIGKILL).is_ok()).count()
+fn kill_all(cgroup: &str, run: &Run) -> Result<()> {
+    let (deadline, mut all) = (Instant::now() + END_LIMIT, members(cgroup));
+    // The runtime gives each run a session of its own.
+    let mut sessions = all.iter().filter(|it| run.is_monitored_by(it.parent)).map(|it| it.session).collect();
+    loop {
+        widen(&mut sessions, &all);
+        let family = all.iter().filter(|it| sessions.contains(&it.session));
+        // One that has just ended cannot be signalled, and need not be.
+        if family.filter(|it| kill(Pid::from_raw(it.pid), Signal::SIGKILL).is_ok()).count() == 0 {
+            return Ok(());
+        }
+        ensure!(Instant::now() < deadline, "the command, or one of its children, will not end");
+        thread::sleep(PAUSE);
+        all = members(cgroup);
+    }
 }
 
-/// Only the container's own processes, so that a stale pid can never lead to one of the host's.
+/// Only the container's own processes, so that none of the host's can ever be signalled.
 fn members(cgroup: &str) -> Vec<Member> {
     let member = |entry: fs::DirEntry| {
         let pid = entry.file_name().to_str()?.parse().ok()?;
@@ -59,14 +86,17 @@ fn parse(pid: i32, stat: &str) -> Option<Member> {
     (state != "Z").then_some(Member { pid, parent: parent.parse().ok()?, session: session.parse().ok()? })
 }
 
-/// The leader's session, and all descendants, which may have made sessions of their own.
-fn family(leader: i32, all: &[Member]) -> BTreeSet<i32> {
-    let is_founder = |it: &&Member| leader > 1 && (it.pid == leader || it.session == leader);
-    let mut family: BTreeSet<_> = all.iter().filter(is_founder).map(|it| it.pid).collect();
-    while let Some(child) = all.iter().find(|it| family.contains(&it.parent) && !family.contains(&it.pid)) {
-        family.insert(child.pid);
+/// Adds the sessions that descendants have made for themselves.
+fn widen(sessions: &mut BTreeSet<i32>, all: &[Member]) {
+    loop {
+        let inside: BTreeSet<_> =
+            all.iter().filter(|it| sessions.contains(&it.session)).map(|it| it.pid).collect();
+        let before = sessions.len();
+        sessions.extend(all.iter().filter(|it| inside.contains(&it.parent)).map(|it| it.session));
+        if sessions.len() == before {
+            return;
+        }
     }
-    family
 }
 
 #[cfg(test)]
@@ -74,19 +104,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_family_is_the_session_and_its_descendants() {
+    fn a_run_takes_in_its_descendants_sessions_and_no_other() {
         let stats = [
             (10, "10 (init) S 5 10 10 0"),
-            (11, "11 (server) S 10 11 10 0"),
             (20, "20 (sh) S 6 20 20 0"),
-            (21, "21 (an) S 1 (orphan) S 10 21 20 0"),
-            (23, "23 (its child) S 22 22 22 0"),
-            (22, "22 (setsid) S 20 22 22 0"),
-            (24, "24 (ended) Z 20 20 20 0"),
-            (30, "30 (another exec) S 7 30 0 0"),
+            (21, "21 (an) S 20 (orphan) S 10 21 20 0"),
+            (23, "23 (setsid again) S 22 23 23 0"),
+            (22, "22 (setsid) S 21 22 22 0"),
+            (24, "24 (ended) Z 20 24 24 0"),
+            (30, "30 (another exec) S 7 30 30 0"),
         ];
         let all: Vec<_> = stats.into_iter().filter_map(|(pid, stat)| parse(pid, stat)).collect();
-        assert_eq!(family(20, &all), [20, 21, 22, 23].into());
-        assert_eq!(family(0, &all), [].into());
+        let mut sessions = [20].into();
+        widen(&mut sessions, &all);
+        assert_eq!(sessions, [20, 22, 23].into());
     }
 }
