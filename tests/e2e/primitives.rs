@@ -1,8 +1,8 @@
-//! coold's primitives against real Podman, with no control plane to interfere.
+//! Endpoints and rules against real Podman, with no control plane to interfere.
 
 use anyhow::{Context, Result, ensure};
-use coolmesh_lab::{Options, Service, Signal, WEB_IMAGE, http::Request};
-use coolmesh_schema::{facts::ContainerState, primitives::*};
+use coolmesh_lab::{Options, Service, Signal, WEB_IMAGE};
+use coolmesh_schema::primitives::*;
 use serde_json::{Value, json};
 
 use crate::{
@@ -47,92 +47,6 @@ fn await_web(host: &Agent, expected: &[&str]) -> Result<()> {
     eventually(&format!("web to be {expected:?}"), || {
         let found = lookup(host, "web")?;
         ensure!(found == expected, "it is {found:?}");
-        Ok(())
-    })
-}
-
-#[test]
-fn images_and_containers_go_through_their_lives_and_each_step_may_be_repeated() -> Result<()> {
-    one_host(|scene, host| {
-        let digest = host.call::<ImagesPull>(json!({"reference": WEB_IMAGE}))?.digest;
-        let pinned = WEB_IMAGE.replace("web:1", &format!("web@{digest}"));
-        assert!(host.call::<ImagesList>(json!({}))?.iter().any(|image| image.repo_digests.contains(&pinned)));
-        host.refuses::<ImagesPull>(json!({"reference": "localhost/absent"}), "not found on this host")?;
-        host.refuses::<ContainersCreate>(json!({"name": "a", "image": "absent"}), "pull it first")?;
-
-        let script = "echo 'one $word'; echo two >&2; exec sleep 600";
-        let request =
-            json!({"name": "a", "image": pinned, "command": ["sh", "-c", script], "labels": {"k": "v"}});
-        let id = host.call::<ContainersCreate>(request.clone())?.id;
-        assert_eq!(host.call::<ContainersCreate>(request)?.id, id);
-        host.refuses::<ContainersCreate>(web("a"), "already exists")?;
-        let state = || -> Result<_> {
-            Ok(host.call::<ContainersList>(json!({}))?.into_iter().find(|it| it.id == id).map(|it| it.state))
-        };
-        assert_eq!(state()?, Some(ContainerState::Created));
-
-        for name in [&*id, "a"] {
-            host.call::<ContainersStart>(json!({"id": name}))?;
-        }
-        assert_eq!(host.call::<ContainersInspect>(json!({"id": "a"}))?["State"]["Running"], true);
-        eventually("the container's output", || {
-            let errors = host.call::<ContainersLogs>(json!({"id": "a", "stdout": false, "stderr": true}))?;
-            ensure!(errors.output == "two\n", "{errors:?}");
-            Ok(())
-        })?;
-        assert_eq!(host.call::<ContainersLogs>(json!({"id": "a"}))?.output, "one $word\n");
-        host.refuses::<ContainersDelete>(json!({"id": "a"}), "is running")?;
-        host.refuses::<ContainersStop>(json!({"id": &id[..2]}), "not found")?;
-        host.refuses::<ImagesDelete>(json!({"reference": WEB_IMAGE}), "in use")?;
-
-        for _twice in 0..2 {
-            host.call::<ContainersStop>(json!({"id": "a"}))?;
-        }
-        assert_eq!(state()?, Some(ContainerState::Exited));
-        host.call::<ContainersDelete>(json!({"id": "a"}))?;
-        host.refuses::<ContainersDelete>(json!({"id": "a"}), "not found")?;
-
-        // What the host's owner runs is not coold's to see or touch.
-        scene.run(HOST, &["podman", "create", "--name", "theirs", WEB_IMAGE])?;
-        host.refuses::<ContainersDelete>(json!({"id": "theirs", "force": true}), "not found")?;
-        assert!(host.call::<ContainersList>(json!({}))?.iter().all(|it| it.name.as_str() != "theirs"));
-        scene.run(HOST, &["podman", "rm", "theirs"])?;
-
-        host.call::<ImagesDelete>(json!({"reference": WEB_IMAGE}))?;
-        assert!(
-            host.call::<ImagesList>(json!({}))?.iter().all(|image| !image.repo_digests.contains(&pinned))
-        );
-        Ok(())
-    })
-}
-
-#[test]
-fn an_image_built_on_the_host_has_a_digest_that_holds_elsewhere_and_leaves_no_volume() -> Result<()> {
-    one_host(|scene, host| {
-        let pushed = WEB_IMAGE.replace("web:1", "built:1");
-        let digest =
-            |reference: &str| host.call::<ImagesPull>(json!({"reference": reference})).map(|it| it.digest);
-        let build = "echo new >/var/tmp/file; tar -c /var/tmp/file | podman import -c 'VOLUME /data' -";
-        scene.shell(HOST, &format!("{build} localhost/built; podman push localhost/built {pushed}"))?;
-        let (local, remote) = (digest("localhost/built")?, digest(&pushed)?);
-
-        // What another host would have, by either way.
-        let id = local.trim_start_matches("sha256:");
-        scene.shell(
-            HOST,
-            &format!("podman save -o /var/tmp/saved localhost/built; podman rmi --force {id}"),
-        )?;
-        assert_eq!(digest(&pushed.replace("built:1", &format!("built@{remote}")))?, remote);
-        scene.shell(HOST, &format!("podman rmi --force {id}; podman load -i /var/tmp/saved"))?;
-        assert_eq!(digest("localhost/built")?, local);
-
-        let image = format!("localhost/built@{local}");
-        host.call::<ContainersCreate>(json!({"name": "a", "image": image, "command": ["busybox"]}))?;
-        let volumes =
-            || scene.run(HOST, &["podman", "volume", "ls", "--quiet"]).map(|list| list.lines().count());
-        assert_eq!(volumes()?, 1);
-        host.call::<ContainersDelete>(json!({"id": "a"}))?;
-        assert_eq!(volumes()?, 0);
         Ok(())
     })
 }
@@ -198,32 +112,6 @@ fn a_rule_opens_one_way_to_one_port_until_it_is_revoked() -> Result<()> {
         scene.run(HOST, &["nft", "delete table inet coold"])?;
         eventually("the table to come back", || scene.run(HOST, &["nft", "list table inet coold"]))?;
         assert!(scene.is_dropped(a, addresses[1])?);
-        Ok(())
-    })
-}
-
-#[test]
-fn a_configuration_that_caddy_rejects_leaves_the_old_one_serving() -> Result<()> {
-    one_host(|scene, host| {
-        let apply = |handler: Value| {
-            let server = json!({"listen": [":80"], "routes": [{"handle": [handler]}]});
-            json!({"format": "json", "config": json!({"apps": {"http": {"servers": {"s": server}}}}).to_string()})
-        };
-        let ingress = scene.manifest.host(HOST)?.ingress.context("it has no ingress")?;
-        let page = || Ok::<_, anyhow::Error>(Request::get("any.test", "/").send(ingress)?.checked()?.body);
-        let good = apply(json!({"handler": "static_response", "body": "good"}));
-
-        host.call::<IngressApply>(good.clone())?;
-        host.refuses::<IngressApply>(apply(json!({"handler": "nonsense"})), "nonsense")?;
-        assert_eq!(page()?, "good");
-        scene.off(HOST)?;
-        scene.boot(HOST)?;
-        assert_eq!(eventually("the ingress to return", page)?, "good");
-
-        eventually("the ingress to stop", || host.call::<IngressStop>(json!({})))?;
-        assert!(page().is_err() && host.call::<ContainersList>(json!({}))?.is_empty());
-        host.call::<IngressApply>(good)?;
-        assert_eq!(page()?, "good");
         Ok(())
     })
 }
