@@ -76,7 +76,8 @@ impl Router {
     }
 
     pub fn load(&self) -> Load {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
+        state.late.trim(Instant::now());
         Load { hosts: state.hosts.len(), pending: state.pending.len(), late: state.late.count() }
     }
 

@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use crate::rig::{Caller, Host, Rig, call, until};
+use crate::rig::{Host, Rig, call, until};
 
 const REQUEST: &str = "/v1/coold/requests/1";
 
 /// Leaves the request `1` running on the host, with no caller.
 async fn time_out(rig: &Rig, host: &mut Host) -> u64 {
-    let caller: Caller = rig.dispatch(call("1", json!({"timeout_ms": 1000}))).await;
+    let caller = rig.dispatch(call("1", json!({"timeout_ms": 1000}))).await;
     let sent = host.request().await;
     assert_eq!(caller.refusal().await, (504, "dispatch timeout".into()));
     sent.call
@@ -105,7 +105,7 @@ async fn a_result_is_kept_only_for_its_time() {
     let mut host = rig.join("a").await;
     let late = time_out(&rig, &mut host).await;
     host.reply_data(late, "[]").await;
-    until(async || rig.get(REQUEST).await.status == 404).await;
     host.round_trip(&rig, "a").await;
+    until(async || rig.get(REQUEST).await.status == 404).await;
     assert_eq!(rig.metric("flux_late_results").await, Some(0));
 }

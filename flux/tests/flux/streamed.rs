@@ -1,7 +1,10 @@
 //! Results that come in parts, at the pace of their reader.
 
+use std::{sync::Arc, thread};
+
 use coolmesh_schema::agent::flux_message::Kind;
 use serde_json::json;
+use tokio::{runtime::Builder, sync::oneshot, task::yield_now};
 
 use crate::rig::{Host, Rig, STREAM, call};
 
@@ -134,7 +137,7 @@ async fn a_hang_up_cancels_a_quiet_stream_and_a_stalled_one() {
 async fn a_streams_time_limit_cancels_it_even_if_its_reader_has_stalled() {
     let rig = Rig::start(&[]).await;
     let mut host = rig.join("a").await;
-    let mut lines = rig.stream(call("1", json!({"timeout_ms": 2000}))).await;
+    let lines = rig.stream(call("1", json!({"timeout_ms": 2000}))).await;
     let mut source = Source::accept(&mut host).await;
     loop {
         source.spend(&host).await;
@@ -143,10 +146,7 @@ async fn a_streams_time_limit_cancels_it_even_if_its_reader_has_stalled() {
             other => break assert!(matches!(other, Kind::Cancel(cancel) if cancel.call == source.call)),
         }
     }
-    let mut line = lines.next().await;
-    while line.get("item").is_some() {
-        line = lines.next().await;
-    }
+    let (_, line) = lines.skip_items().await;
     assert_eq!(
         line,
         json!({"request_id": "1", "status": "error", "code": 504, "message": "dispatch timeout"})
@@ -175,18 +175,49 @@ async fn an_item_that_is_not_json_or_is_past_the_credit_ends_its_call_and_no_oth
         (r#"1},"status":{"#, "the host's reply is not JSON"),
         (&whole_window, "the host sent more than its credit"),
     ] {
-        let mut lines = rig.stream(call("1", json!({}))).await;
+        let lines = rig.stream(call("1", json!({}))).await;
         let sent = host.request().await.call;
         for _ in 0..FLOOD_BYTES / whole_window.len() {
             host.item(sent, item).await;
         }
         while !matches!(host.order().await, Kind::Cancel(cancel) if cancel.call == sent) {}
 
-        let mut line = lines.next().await;
-        while line.get("item").is_some() {
-            line = lines.next().await;
-        }
+        let (_, line) = lines.skip_items().await;
         assert_eq!((&line["code"], &line["message"]), (&json!(502), &json!(message)));
         host.round_trip(&rig, "a").await;
     }
+}
+
+#[tokio::test]
+async fn a_window_of_tiny_items_that_comes_while_flux_is_held_up_does_not_break_the_stream() {
+    const ITEMS: usize = 10_000;
+    let rig = Arc::new(Rig::start(&[]).await);
+    let (accepted, asked) = oneshot::channel();
+    let (sent, all_sent) = std::sync::mpsc::sync_channel(1);
+    let (finished, all_read) = oneshot::channel();
+    let theirs = rig.clone();
+    let elsewhere = thread::spawn(move || {
+        Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let mut host = theirs.join("a").await;
+            let lines = theirs.stream(call("1", json!({}))).await;
+            let call = host.request().await.call;
+            accepted.send(()).unwrap();
+            for _ in 0..ITEMS {
+                host.item(call, r#"{"stdout":"."}"#).await;
+                // So that each leaves in a frame of its own.
+                yield_now().await;
+            }
+            host.reply_data(call, "[]").await;
+            sent.send(()).unwrap();
+            finished.send(lines.skip_items().await).unwrap();
+        });
+    });
+
+    asked.await.unwrap();
+    // Blocks Flux, which runs on this thread.
+    all_sent.recv().unwrap();
+
+    let (count, outcome) = all_read.await.unwrap();
+    assert_eq!((count, &outcome["data"]), (ITEMS, &json!([])), "{outcome}");
+    elsewhere.join().unwrap();
 }

@@ -81,6 +81,17 @@ impl Lines {
         serde_json::from_str(&line).unwrap()
     }
 
+    /// How many items are left, and the outcome.
+    pub async fn skip_items(mut self) -> (usize, Value) {
+        let mut count = 0;
+        loop {
+            match self.next().await {
+                line if line.get("item").is_some() => count += 1,
+                outcome => return (count, outcome),
+            }
+        }
+    }
+
     /// The next line, which must end the stream.
     pub async fn last(mut self) -> Value {
         let line = self.next().await;
