@@ -2,6 +2,7 @@
 //!
 //! Ten thousand connections idle here, so what is needed only to set one up is boxed and let go.
 
+mod admission;
 mod frames;
 mod grpc;
 mod session;
@@ -22,6 +23,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_stream::wrappers::TcpListenerStream;
 use tokio_util::sync::CancellationToken;
 
+use self::admission::Admission;
 pub use self::session::Sessions;
 use crate::{Settings, accept};
 
@@ -34,6 +36,12 @@ const CONNECTION_WINDOW: u32 = 128 << 20;
 pub struct Listener {
     tcp: TcpListener,
     address: SocketAddr,
+    port: Arc<Port>,
+}
+
+/// What all connections share.
+struct Port {
+    admission: Admission,
     tls: Option<TlsAcceptor>,
     sessions: Arc<Sessions>,
 }
@@ -51,7 +59,8 @@ impl Listener {
         if tls.is_none() && !wanted.ip().is_loopback() {
             tracing::warn!("TLS is off: tokens and commands cross the network as they are");
         }
-        Ok(Self { address: tcp.local_addr()?, tcp, tls, sessions: Arc::new(sessions) })
+        let port = Arc::new(Port { admission: Admission::default(), tls, sessions: sessions.into() });
+        Ok(Self { address: tcp.local_addr()?, tcp, port })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -60,10 +69,10 @@ impl Listener {
 
     pub async fn serve(self, stop: CancellationToken) {
         accept::serve(TcpListenerStream::new(self.tcp), &stop, |tcp| {
-            let (tls, sessions, stop) = (self.tls.clone(), self.sessions.clone(), stop.clone());
+            let (port, stop) = (self.port.clone(), stop.clone());
             async move {
                 let Ok(peer) = tcp.peer_addr() else { return };
-                if let Err(error) = converse(tcp, peer, tls, sessions, stop).await {
+                if let Err(error) = port.converse(tcp, peer, &stop).await {
                     tracing::debug!(%peer, "connection ended: {error:#}");
                 }
             }
@@ -72,42 +81,43 @@ impl Listener {
     }
 }
 
-async fn converse(
-    tcp: TcpStream,
-    peer: SocketAddr,
-    tls: Option<TlsAcceptor>,
-    sessions: Arc<Sessions>,
-    stop: CancellationToken,
-) -> anyhow::Result<()> {
-    let patience = sessions.hello_timeout;
-    tcp.set_nodelay(true)?;
-    let io: Box<dyn Io> = match tls {
-        None => Box::new(tcp),
-        Some(tls) => {
-            let handshake = Box::pin(timeout(patience, tls.accept(tcp)));
-            Box::new(handshake.await.context("no TLS handshake in time")??)
+impl Port {
+    async fn converse(
+        &self,
+        tcp: TcpStream,
+        peer: SocketAddr,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        let io = Box::pin(stop.run_until_cancelled(self.shake_hands(tcp)));
+        let io = io.await.context("flux is shutting down")??;
+        let (open_streams, counted) = watch::channel(0);
+        let service = service_fn(move |request| {
+            let opened = grpc::open(request, peer, self.sessions.clone(), open_streams.clone());
+            Box::pin(async move { Ok::<_, Infallible>(opened.await) })
+        });
+        let mut connection = pin!(
+            http2::Builder::new(TokioExecutor::new())
+                .max_concurrent_streams(MAX_STREAMS)
+                .initial_connection_window_size(CONNECTION_WINDOW)
+                .auto_date_header(false)
+                .serve_connection(TokioIo::new(io), service)
+        );
+        tokio::select! {
+            biased;
+            ended = &mut connection => return Ok(ended?),
+            () = unused_for(self.sessions.hello_timeout, counted) => anyhow::bail!("it carries no stream"),
+            () = stop.cancelled() => connection.as_mut().graceful_shutdown(),
         }
-    };
-
-    let (open_streams, counted) = watch::channel(0);
-    let service = service_fn(move |request| {
-        let opened = grpc::open(request, peer, sessions.clone(), open_streams.clone());
-        Box::pin(async move { Ok::<_, Infallible>(opened.await) })
-    });
-    let mut connection = pin!(
-        http2::Builder::new(TokioExecutor::new())
-            .max_concurrent_streams(MAX_STREAMS)
-            .initial_connection_window_size(CONNECTION_WINDOW)
-            .auto_date_header(false)
-            .serve_connection(TokioIo::new(io), service)
-    );
-    tokio::select! {
-        biased;
-        ended = &mut connection => return Ok(ended?),
-        () = unused_for(patience, counted) => anyhow::bail!("it carries no stream"),
-        () = stop.cancelled() => connection.as_mut().graceful_shutdown(),
+        Ok(connection.await?)
     }
-    Ok(connection.await?)
+
+    async fn shake_hands(&self, tcp: TcpStream) -> anyhow::Result<Box<dyn Io>> {
+        let patience = self.sessions.hello_timeout;
+        tcp.set_nodelay(true)?;
+        self.admission.enter().await?;
+        let Some(tls) = &self.tls else { return Ok(Box::new(tcp)) };
+        Ok(Box::new(timeout(patience, tls.accept(tcp)).await.context("no TLS handshake in time")??))
+    }
 }
 
 /// Ends once no stream has been open for `patience`: the peer is a stranger, or a host that died.
