@@ -49,8 +49,11 @@ fn the_doctors_advice_mends_what_it_finds() -> Result<()> {
 
         scene.stop_coold(PATIENT, Signal::SIGTERM)?;
         case.a_taken_port_is_traced_to_its_program()?;
-        case.is_mended("echo 0 >/proc/sys/net/ipv4/ip_forward", "forwarding is off", &["forwarding"])?;
-        scene.start_coold(PATIENT)
+        // A running coold might mend this itself.
+        case.treat("echo 0 >/proc/sys/net/ipv4/ip_forward", "forwarding is off", &["forwarding"])?;
+        scene.fetch(&case.far, case.near.address()?)?;
+        scene.start_coold(PATIENT)?;
+        case.await_health()
     })
 }
 
@@ -76,8 +79,13 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
-    /// Does the harm, sees it cut the hosts apart, and runs the doctor's commands as they stand.
     fn is_mended(&self, harm: &str, culprit: &str, checks: &[&str]) -> Result<()> {
+        self.treat(harm, culprit, checks)?;
+        self.await_health().with_context(|| format!("after the cure for {culprit:?}"))
+    }
+
+    /// Does the harm, sees it cut the hosts apart, and runs the doctor's commands as they stand.
+    fn treat(&self, harm: &str, culprit: &str, checks: &[&str]) -> Result<()> {
         let Self { scene, near, far } = self;
         scene.shell(PATIENT, harm)?;
         assert!(scene.is_dropped(far, near.address()?)?, "this did no harm: {harm}");
@@ -91,7 +99,7 @@ impl Case<'_> {
             assert!(commands.iter().all(|command| text.contains(command)), "{text}");
             scene.shell(PATIENT, &commands.join("\n"))?;
         }
-        self.await_health().with_context(|| format!("after the cure for {culprit:?}"))
+        Ok(())
     }
 
     fn await_health(&self) -> Result<()> {

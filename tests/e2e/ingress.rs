@@ -91,7 +91,7 @@ impl Host<'_> {
     }
 
     fn stopping_removes_it(&self) -> Result<()> {
-        self.agent.rejects(json!({"type": "ingress.stop", "kind": "nginx"}), Invalid, "kind")?;
+        self.agent.finds_bad(json!({"type": "ingress.stop", "kind": "nginx"}), "kind")?;
         self.visit("shop.test", "/")?;
         for verb in ["ingress.stop", "stop_caddy_ingress"] {
             self.agent.ok(json!({"type": verb}))?;
@@ -101,8 +101,8 @@ impl Host<'_> {
     }
 
     fn a_first_apply_that_fails_leaves_nothing(&self) -> Result<()> {
-        let web_server =
-            eventually("port 80", || self.scene.in_network(HOST, || Ok(TcpListener::bind("0.0.0.0:80")?)))?;
+        let listen = || self.scene.in_network(HOST, || Ok(TcpListener::bind("0.0.0.0:80")?));
+        let web_server = eventually("port 80 to be free", listen)?;
         let answer = self.agent.send(apply(MAIN, &[]))?;
         ensure!(answer.message().contains("cannot start Caddy ingress"), "{}", answer.body);
         drop(web_server);
@@ -111,7 +111,7 @@ impl Host<'_> {
             Invalid,
             "cannot validate Caddyfile: Caddyfile:2",
         )?;
-        self.agent.rejects(apply(MAIN, &[app("../x", "")]), Invalid, "apps[0].name")?;
+        self.agent.finds_bad(apply(MAIN, &[app("../x", "")]), "apps[0].name")?;
         self.expect_absent()
     }
 

@@ -1,7 +1,7 @@
 //! Flux's socket, called byte for byte as Laravel's client calls it.
 
 use std::{
-    io::{Read, Write},
+    io::{self, ErrorKind, Read, Write},
     os::unix::net::UnixStream,
     path::PathBuf,
     time::Duration,
@@ -45,13 +45,21 @@ impl Client {
         let mut stream = UnixStream::connect(&self.socket).context("cannot connect to Flux")?;
         stream.set_read_timeout(Some(TIMEOUT))?;
         stream.set_write_timeout(Some(TIMEOUT))?;
-        stream.write_all(text.as_bytes())?;
+        unless_cut_short(stream.write_all(text.as_bytes()))?;
         Ok(Sent(stream))
     }
 
     pub fn dispatch(&self, host: &str, request_id: &str, command: &Value) -> Result<Sent> {
         let body = json!({"host_id": host, "request_id": request_id, "command": command});
         self.send("POST", DISPATCH, Some(("application/json", &encode(&body))))
+    }
+}
+
+/// Flux may refuse a body without reading it, and its reply then says why.
+fn unless_cut_short(outcome: io::Result<()>) -> io::Result<()> {
+    match outcome {
+        Err(error) if [ErrorKind::BrokenPipe, ErrorKind::ConnectionReset].contains(&error.kind()) => Ok(()),
+        outcome => outcome,
     }
 }
 
@@ -64,7 +72,8 @@ impl Sent {
     /// Reads to the end, whatever the headers say.
     pub fn read(mut self) -> Result<Response> {
         let mut text = String::new();
-        self.0.read_to_string(&mut text).context("Flux did not close the connection")?;
+        unless_cut_short(self.0.read_to_string(&mut text).map(drop))
+            .context("Flux did not close the connection")?;
         let (head, body) = text.split_once("\r\n\r\n").context("Flux sent no reply")?;
         let status = head.strip_prefix("HTTP/1.1 ").and_then(|rest| rest.get(..3)?.parse().ok());
         let body = body.parse().unwrap_or_else(|_| body.into());
@@ -137,6 +146,14 @@ impl Server {
             "not the host's failure: {response:?}"
         );
         Ok(message)
+    }
+
+    /// Flux itself must refuse the command, in plain text that names the field.
+    pub fn finds_bad(&self, command: Value, field: &str) -> Result<()> {
+        let response = self.client.dispatch(&self.id, &uuid(), &command)?.read()?;
+        let names_it = response.body.as_str().is_some_and(|text| text.contains(field));
+        ensure!(response.status == 422 && names_it, "not a bad {field}: {response:?}");
+        Ok(())
     }
 
     /// Laravel's test of whether a host is connected.

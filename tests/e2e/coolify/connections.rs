@@ -38,5 +38,5 @@ pub fn a_connection_opens_and_closes_by_name(rig: &Rig, source: &App, target: &A
         assert_eq!(server.call(json!({"type": "firewall.list"}))?, json!([]));
     }
     assert!(source.fetch(&target.domain_name()).is_err(), "the rule outlives its revocation");
-    source.server.fails(allow(0), "port").map(drop)
+    source.server.finds_bad(allow(0), "port")
 }

@@ -79,7 +79,7 @@ pub fn a_running_app_can_be_read(app: &App) -> Result<()> {
 
     let ran = server.call(app.exec("echo 日本/é; exit 3"))?;
     assert_eq!((&ran["exit_code"], &ran["output"]), (&json!(3), &json!("日本/é\n")));
-    server.fails(json!({"type": "containers.exec", "id": app.id, "command": []}), "command")?;
+    server.finds_bad(json!({"type": "containers.exec", "id": app.id, "command": []}), "command")?;
     server.fails(app.command("healthcheck.run"), "health check")?;
 
     let images = server.call(json!({"type": "images.list"}))?;
@@ -91,6 +91,11 @@ pub fn a_running_app_can_be_read(app: &App) -> Result<()> {
 }
 
 pub fn ways_out_of_a_container_are_refused(server: &Server) -> Result<()> {
+    let create = |field: &str, value: Value| {
+        let mut create = json!({"type": "containers.create", "name": "refused", "image": WEB_IMAGE});
+        create[field] = value;
+        create
+    };
     for (field, value) in [
         ("privileged", json!(true)),
         ("capabilities", json!(["NET_ADMIN"])),
@@ -99,13 +104,12 @@ pub fn ways_out_of_a_container_are_refused(server: &Server) -> Result<()> {
         ("network_mode", json!("container:other")),
         ("network_mode", json!("ns:/proc/1/ns/net")),
         ("volumes", json!(["/etc:/host"])),
-        ("name", json!("two words")),
-        ("image", json!("web\n")),
     ] {
-        let mut create = json!({"type": "containers.create", "name": "refused", "image": WEB_IMAGE});
-        create[field] = value;
-        server.fails(create, field)?;
+        let response = server.send(create(field, value))?;
+        ensure!(response.exception().is_some() && response.body["kind"] == "denied", "{field}: {response:?}");
     }
+    server.finds_bad(create("name", json!("two words")), "name")?;
+    server.finds_bad(create("image", json!("web\n")), "image")?;
     assert_eq!(server.listed("refused")?, None);
     Ok(())
 }

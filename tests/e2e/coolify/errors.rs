@@ -55,7 +55,7 @@ pub fn a_verb_must_be_granted_and_offered(rig: &Rig) -> Result<()> {
     expect(rig.one.send(json!({"type": "mesh.members"}))?, 403, &[ungranted])?;
     let unoffered = "primitive firewall.list is not supported by host";
     expect(rig.spare.send(json!({"type": "firewall.list"}))?, 501, &[unoffered])?;
-    rig.one.fails(json!({"type": "images.pull"}), "reference").map(drop)
+    rig.one.finds_bad(json!({"type": "images.pull"}), "reference")
 }
 
 pub fn a_pending_request_keeps_its_id_and_ends_with_its_host(rig: &Rig, app: &App) -> Result<()> {
