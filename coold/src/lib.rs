@@ -1,7 +1,5 @@
 //! coold, the agent on each host. It runs a closed set of primitives, and knows nothing of apps.
 
-#![allow(dead_code, reason = "some primitives are declared ahead of their code")]
-
 mod agent;
 mod call;
 mod cli;

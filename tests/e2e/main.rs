@@ -17,5 +17,6 @@ mod primitives;
 mod replication;
 mod reporting;
 mod scene;
+mod standalone;
 mod user;
 mod workloads;

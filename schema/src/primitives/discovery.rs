@@ -218,8 +218,8 @@ impl Validate for MeshWait {
 
 /// Bars a host from the cluster for good. Any one member may be told, and tells the rest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct MeshEvict {
-    #[serde(flatten)]
     pub eviction: Eviction,
 }
 

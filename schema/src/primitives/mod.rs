@@ -8,6 +8,8 @@ mod firewall;
 mod host;
 mod images;
 mod ingress;
+#[cfg(test)]
+mod manual;
 mod networks;
 mod volumes;
 
@@ -136,6 +138,11 @@ macro_rules! primitives {
             const VERB: &'static str = $verb;
             type Reply = $reply;
         })*
+
+        #[test]
+        fn the_manual_lists_the_fields_of_each_request_and_reply() {
+            $(manual::check::<$request>();)*
+        }
     };
 }
 
@@ -245,13 +252,6 @@ mod tests {
             panic!()
         };
         assert_eq!(read, sent);
-    }
-
-    #[test]
-    fn the_manual_has_a_row_for_each_verb_and_no_other() {
-        let manual = include_str!("../../../docs/primitives.md");
-        let first_cells = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
-        assert_eq!(first_cells.filter(|cell| cell.contains('.')).collect::<Vec<_>>(), VERBS);
     }
 
     #[test]
