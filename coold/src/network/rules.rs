@@ -1,7 +1,7 @@
 //! What the firewall and DNS share: the host's rules, and what a container's name in one stands for.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -10,7 +10,7 @@ use anyhow::Result;
 use coolmesh_mesh::View;
 use coolmesh_schema::{
     facts::ContainerFact,
-    names::{ContainerName, RuleId},
+    names::{ContainerName, Namespace, RuleId},
     primitives::{FirewallAllow, Selector},
 };
 use parking_lot::RwLock;
@@ -25,7 +25,21 @@ pub(super) fn file(folder: &Path) -> PathBuf {
 
 /// The rules, for readers that must not wait on the firewall.
 #[derive(Debug, Clone, Default)]
-pub struct SharedRules(Arc<RwLock<Arc<[FirewallAllow]>>>);
+pub struct SharedRules(Arc<RwLock<Arc<RuleIndex>>>);
+
+/// Rules by the namespace that they lead into, so that a query does not pay for every tenant's.
+#[derive(Debug, Default)]
+pub struct RuleIndex {
+    by_namespace: HashMap<Namespace, Vec<FirewallAllow>>,
+    to_addresses: Vec<FirewallAllow>,
+}
+
+impl RuleIndex {
+    /// Those whose destination may be in the namespace.
+    pub fn towards(&self, namespace: &Namespace) -> impl Iterator<Item = &FirewallAllow> {
+        self.by_namespace.get(namespace).into_iter().flatten().chain(&self.to_addresses)
+    }
+}
 
 impl SharedRules {
     /// Those that were last saved in the runtime's folder.
@@ -36,11 +50,19 @@ impl SharedRules {
     }
 
     pub fn set(&self, rules: impl IntoIterator<Item = FirewallAllow>) {
-        let rules = rules.into_iter().collect();
-        *self.0.write() = rules;
+        let mut index = RuleIndex::default();
+        for rule in rules {
+            let list = match &rule.dst {
+                Selector::Addresses(_) => &mut index.to_addresses,
+                Selector::Namespace(name) => index.by_namespace.entry(name.clone()).or_default(),
+                _ => index.by_namespace.entry(rule.namespace.clone()).or_default(),
+            };
+            list.push(rule);
+        }
+        *self.0.write() = Arc::new(index);
     }
 
-    pub fn get(&self) -> Arc<[FirewallAllow]> {
+    pub fn get(&self) -> Arc<RuleIndex> {
         self.0.read().clone()
     }
 }

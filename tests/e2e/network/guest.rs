@@ -106,7 +106,6 @@ impl<'a> Guest<'a> {
         self.inside(|| bind_udp((Ipv4Addr::UNSPECIFIED, port).into()))
     }
 
-    /// `name` is under the cluster's zone.
     pub fn resolve(&self, name: &str) -> Result<Option<Ipv4Addr>> {
         self.inside(|| lookup(self.gateway, name, Transport::Udp))
     }

@@ -21,10 +21,11 @@ pub enum Transport {
     Tcp,
 }
 
-/// The one address of a name under the cluster's zone, or `None` for NXDOMAIN.
+/// A name's one address, or `None` for NXDOMAIN. Without a final dot, it is under the cluster's zone.
 pub fn lookup(server: Ipv4Addr, name: &str, transport: Transport) -> Result<Option<Ipv4Addr>> {
     let mut query = HEADER.to_vec();
-    for label in name.split('.').chain(ZONE.split('.')) {
+    let full = name.strip_suffix('.').map_or_else(|| format!("{name}.{ZONE}"), str::to_owned);
+    for label in full.split('.') {
         query.push(label.len().try_into()?);
         query.extend(label.as_bytes());
     }

@@ -8,6 +8,7 @@ mod nat;
 mod networks;
 mod restarts;
 mod rules;
+mod settings;
 
 use anyhow::{Context, Result};
 use coolmesh_lab::{Options, Service, Signal, WEB_IMAGE, wait};
@@ -49,6 +50,7 @@ fn the_firewall_follows_names_and_guards_containers_and_the_host() -> Result<()>
         rules::a_freed_address_loses_its_tracked_connections,
         guards::a_container_cannot_reach_its_host,
         guards::a_container_cannot_pass_for_another,
+        settings::name_the_mtu_and_the_resolver,
     ])
 }
 

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::{
     Guest, PUBLISHED, Site,
+    guest::expect_caller,
     lookup::{Transport, lookup},
     on_all, rule,
 };
@@ -20,7 +21,7 @@ use crate::{
 /// Only a request that hangs outlasts this.
 const DEADLINE: Duration = Duration::from_secs(10);
 
-/// `rogue` and `far` reach each other's hosts by rule, and host1's ingress leads to `far` by name.
+/// `rogue` may reach `far`, and `far` may reach `near`. host1's ingress leads to `far` by name.
 pub fn open_the_ways(site: &Site) -> Result<()> {
     let proxy = json!({"handler": "reverse_proxy", "upstreams": [{"dial": format!("far.shop.{ZONE}:80")}],
         "transport": {"protocol": "http", "keep_alive": {"enabled": false}}});
@@ -44,6 +45,7 @@ pub fn expect_open_ways(site: &Site) -> Result<()> {
         let visit = || Request::get("any.test", "/").send(on_host1(scene, port))?.checked();
         scene.in_network(NET, || eventually(&format!("port {port} of host1"), visit))?;
     }
+    friend.inside(|| expect_caller(on_host1(scene, PUBLISHED), friend.address))?;
     wait::each([(rogue, near), (friend, far)], |(from, to)| from.expect_dropped(to.at(80)))?;
     assert_eq!([rogue.resolve("far.shop")?, rogue.resolve("near.shop")?], [Some(far.address), None]);
     Ok(())
@@ -73,14 +75,24 @@ pub fn a_restart_fails_no_request(site: &Site) -> Result<()> {
         await_traffic()?;
         scene.start_coold(host)?;
         await_down(scene, peer, 0)?;
-        scene.restart_coold(peer, signal)?;
     }
+    await_traffic()?;
+    upgrade(scene, "host1")?;
+    scene.restart_coold("host2", Signal::SIGTERM)?;
     await_traffic()?;
 
     for (what, load) in loads {
         load.finish().checked().context(what)?;
     }
     assert_eq!(runs()?, before);
+    Ok(())
+}
+
+/// Runs the agent from another file, as a new version would. Its DNS standby must follow.
+fn upgrade(scene: &Scene, host: &str) -> Result<()> {
+    let script = r#"cp "$(command -v coold)" /var/tmp/coold; coold stop; /var/tmp/coold start >/dev/null
+        readlink "/proc/$(jq .pid /var/lib/coolmesh/coold/runtime/dns.process)/exe""#;
+    assert_eq!(scene.shell(host, script)?.trim(), "/var/tmp/coold");
     Ok(())
 }
 

@@ -1,13 +1,17 @@
 //! The chains of the inet table. No I/O, and only addresses and numbers go in.
 
-use std::net::Ipv4Addr;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
 
 use coolmesh_schema::{
     network::{KNOCK_PORT, gateway},
     primitives::{PortMapping, PortProtocol},
 };
+use ipnet::Ipv4Net;
 
-use super::grants::Grant;
+use super::grants::{Grant, Port};
 use crate::network::{BRIDGE, Overlay, TUNNEL, table::set};
 
 /// A container's address, and the host's ports that lead there.
@@ -20,7 +24,7 @@ pub fn render(overlay: Overlay, grants: &[Grant], published: &[Published]) -> St
 /// No packet between containers passes on the strength of its connection alone. Each, in either
 /// direction, is judged by how the connection was opened, so taking a rule away cuts it.
 fn forwarding(Overlay { pool, subnet }: Overlay, grants: &[Grant]) -> String {
-    let allowed: String = grants.iter().map(allow).collect();
+    let allowed = allowed(grants, subnet);
     format!(
         r#"  chain allowed {{
 {allowed}  }}
@@ -53,11 +57,36 @@ fn forwarding(Overlay { pool, subnet }: Overlay, grants: &[Grant]) -> String {
     )
 }
 
-fn allow(Grant { sources, destinations, port }: &Grant) -> String {
-    let port =
-        port.map(|(protocol, port)| format!(" meta l4proto {} ct original proto-dst {port}", name(protocol)));
-    let (sources, destinations, port) = (set(sources), set(destinations), port.unwrap_or_default());
-    format!("    ct original ip saddr {sources} ct original ip daddr {destinations}{port} accept\n")
+/// Most grants become pairs in one set for each port. A packet then costs a few look-ups however many
+/// rules there are, and the kernel, whose time to load grows with the square of the sets, gets few.
+fn allowed(grants: &[Grant], subnet: Ipv4Net) -> String {
+    let rule = |port: Port, ends: String| {
+        let port = match port {
+            Port::Any => String::new(),
+            Port::Tcp(port) => format!("meta l4proto tcp ct original proto-dst {port} "),
+            Port::Udp(port) => format!("meta l4proto udp ct original proto-dst {port} "),
+        };
+        format!("    {port}ct original ip saddr {ends} accept\n")
+    };
+    let (mut by_port, mut wide) = (BTreeMap::<_, BTreeSet<_>>::new(), String::new());
+    for grant @ Grant { sources, destinations, port } in grants {
+        match grant.pairs(subnet) {
+            Some(pairs) => by_port.entry(*port).or_default().extend(pairs),
+            None => {
+                wide += &rule(*port, format!("{} ct original ip daddr {}", set(sources), set(destinations)))
+            }
+        }
+    }
+    let narrow = by_port.into_iter().map(|(port, pairs)| {
+        rule(
+            port,
+            format!(
+                ". ct original ip daddr {}",
+                set(pairs.iter().map(|(from, to)| format!("{from} . {to}")))
+            ),
+        )
+    });
+    narrow.chain([wide]).collect()
 }
 
 fn own_traffic(Overlay { subnet, .. }: Overlay, published: &[Published]) -> String {
@@ -121,12 +150,30 @@ fn redirect(port: &PortMapping, to: Ipv4Addr) -> String {
     let PortMapping { host_ip, host_port, container_port, protocol } = port;
     let at = Some(host_ip.address()).filter(|address| !address.is_unspecified());
     let at = at.map(|address| format!("ip daddr {address} ")).unwrap_or_default();
-    format!("    {at}{} dport {host_port} dnat ip to {to}:{container_port}\n", name(*protocol))
+    let protocol = if *protocol == PortProtocol::Tcp { "tcp" } else { "udp" };
+    format!("    {at}{protocol} dport {host_port} dnat ip to {to}:{container_port}\n")
 }
 
-fn name(protocol: PortProtocol) -> &'static str {
-    match protocol {
-        PortProtocol::Tcp => "tcp",
-        PortProtocol::Udp => "udp",
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn grant(sources: &[&str], destinations: &[&str], port: Port) -> Grant {
+        let nets = |all: &[&str]| all.iter().map(|net| net.parse().unwrap()).collect();
+        Grant { sources: nets(sources), destinations: nets(destinations), port }
+    }
+
+    #[test]
+    fn grants_between_containers_share_a_set_of_the_pairs_that_cross_this_host() {
+        let grants = [
+            grant(&["10.0.1.2/32", "10.0.2.2/32"], &["10.0.2.3/32"], Port::Tcp(80)),
+            grant(&["0.0.0.0/0"], &["10.0.1.2/32"], Port::Udp(53)),
+            grant(&["10.0.2.2/32"], &["10.0.1.3/32"], Port::Tcp(80)),
+        ];
+        assert_eq!(
+            allowed(&grants, "10.0.1.0/24".parse().unwrap()).replace("ct original ", ""),
+            "    meta l4proto tcp proto-dst 80 ip saddr . ip daddr { 10.0.1.2 . 10.0.2.3, 10.0.2.2 . 10.0.1.3 } accept
+    meta l4proto udp proto-dst 53 ip saddr { 0.0.0.0/0 } ip daddr { 10.0.1.2/32 } accept\n"
+        );
     }
 }

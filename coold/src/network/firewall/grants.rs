@@ -1,16 +1,22 @@
 //! Turns rules into addresses, by the facts. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
 
 use coolmesh_mesh::View;
 use coolmesh_schema::{
     names::Namespace,
     network::ingress_address,
-    primitives::{FirewallAllow, PortProtocol, RuleProtocol, Selector},
+    primitives::{FirewallAllow, RuleProtocol, Selector},
 };
 use ipnet::Ipv4Net;
 
 use crate::network::rules::{End, bearers};
+
+/// Past this, two sets of its own are the smaller way to write a grant.
+const MAX_PAIRS: usize = 256;
 
 type Addresses = BTreeSet<Ipv4Net>;
 
@@ -19,8 +25,32 @@ type Addresses = BTreeSet<Ipv4Net>;
 pub struct Grant {
     pub sources: Addresses,
     pub destinations: Addresses,
-    /// Absent for every protocol and port.
-    pub port: Option<(PortProtocol, u16)>,
+    pub port: Port,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Port {
+    Tcp(u16),
+    Udp(u16),
+    /// Of any protocol.
+    Any,
+}
+
+impl Grant {
+    /// The pairs that have an end in the subnet. `None` if an end is a range, or there would be too many.
+    pub fn pairs(&self, subnet: Ipv4Net) -> Option<Vec<(Ipv4Addr, Ipv4Addr)>> {
+        let singles = |set: &Addresses| -> Option<Vec<_>> {
+            set.iter().map(|net| (net.prefix_len() == 32).then(|| net.addr())).collect()
+        };
+        let (sources, destinations) = (singles(&self.sources)?, singles(&self.destinations)?);
+        let local: Vec<_> = destinations.iter().copied().filter(|to| subnet.contains(to)).collect();
+        let from = |from: Ipv4Addr| {
+            let reached = if subnet.contains(&from) { &destinations } else { &local };
+            reached.iter().map(move |to| (from, *to))
+        };
+        let pairs: Vec<_> = sources.into_iter().flat_map(from).take(MAX_PAIRS + 1).collect();
+        (pairs.len() <= MAX_PAIRS).then_some(pairs)
+    }
 }
 
 /// What the host with this subnet must let through.
@@ -31,8 +61,11 @@ pub fn resolve<'a>(
 ) -> Vec<Grant> {
     let ingress = ingress_address(subnet);
     let open = view.container_at(ingress).filter(|(_, container)| container.is_open_ingress());
-    let open =
-        open.map(|_| Grant { sources: [ingress.into()].into(), destinations: [subnet].into(), port: None });
+    let open = open.map(|_| Grant {
+        sources: [ingress.into()].into(),
+        destinations: [subnet].into(),
+        port: Port::Any,
+    });
 
     let resolver = Resolver::new(view);
     let is_local = |set: &Addresses| set.iter().any(|net| subnet.contains(net) || net.contains(&subnet));
@@ -71,9 +104,9 @@ impl<'a> Resolver<'a> {
         let sources = self.addresses(rule, End::Source);
         let grant = |(port, destinations): (Option<u16>, Addresses)| {
             let port = match rule.proto {
-                RuleProtocol::Tcp => Some((PortProtocol::Tcp, port?)),
-                RuleProtocol::Udp => Some((PortProtocol::Udp, port?)),
-                RuleProtocol::Any => None,
+                RuleProtocol::Tcp => Port::Tcp(port?),
+                RuleProtocol::Udp => Port::Udp(port?),
+                RuleProtocol::Any => Port::Any,
             };
             let is_empty = sources.is_empty() || destinations.is_empty();
             (!is_empty).then(|| Grant { sources: sources.clone(), destinations, port })
@@ -168,14 +201,14 @@ mod tests {
     #[test]
     fn a_namespace_is_its_containers_on_every_host() {
         let within = json!({"src": "namespace:shop", "dst": "namespace:shop", "proto": "any"});
-        assert_eq!(allowed(within), "{1.3, 2.3} > {1.3, 2.3} None");
+        assert_eq!(allowed(within), "{1.3, 2.3} > {1.3, 2.3} Any");
     }
 
     #[test]
     fn a_service_is_open_on_each_endpoints_own_port_even_while_it_drains() {
         assert_eq!(
             allowed(json!({"src": "coolify-v5-caddy", "dst": "service:web"})),
-            "{1.2, 2.2} > {1.3} Some((Tcp, 80)); {1.2, 2.2} > {2.3} Some((Tcp, 8080))"
+            "{1.2, 2.2} > {1.3} Tcp(80); {1.2, 2.2} > {2.3} Tcp(8080)"
         );
     }
 
@@ -187,15 +220,15 @@ mod tests {
         assert_eq!(allowed(json!({"src": "blog-1", "dst": "web-2", "port": 80})), "");
         assert_eq!(
             allowed(json!({"src": "0.0.0.0/0", "dst": "web-1", "proto": "udp", "port": 53})),
-            "{0.0.0.0/0} > {1.3} Some((Udp, 53))"
+            "{0.0.0.0/0} > {1.3} Udp(53)"
         );
     }
 
     #[test]
     fn a_namesake_in_another_namespace_gains_nothing() {
         let between = |src, dst| allowed(json!({"src": src, "dst": dst, "proto": "any"}));
-        assert_eq!(between("web-1", "web-1"), "{1.3} > {1.3} None");
-        assert_eq!(between("blog-1", "web-1"), "{2.4} > {1.3} None");
+        assert_eq!(between("web-1", "web-1"), "{1.3} > {1.3} Any");
+        assert_eq!(between("blog-1", "web-1"), "{2.4} > {1.3} Any");
         assert_eq!(between("job", "web-1"), "", "two namespaces have a job");
         assert_eq!(between("web-1", "blog-1"), "", "the destination is not in the rule's namespace");
     }
@@ -207,6 +240,6 @@ mod tests {
         put(&mut view, "2.2", "containers", open.clone());
         assert_eq!(describe(&[], &view), "");
         put(&mut view, "1.2", "containers", open);
-        assert_eq!(describe(&[], &view), "{1.2} > {1.0/24} None");
+        assert_eq!(describe(&[], &view), "{1.2} > {1.0/24} Any");
     }
 }
