@@ -9,10 +9,12 @@ use std::{
 use crate::doctor::judge::ports::{Listener, Owner};
 
 pub fn listeners() -> Vec<Listener> {
+    let tables = [("tcp", "tcp"), ("tcp6", "tcp"), ("udp", "udp"), ("udp6", "udp")]
+        .map(|(table, protocol)| (protocol, super::read(format!("/proc/net/{table}"))));
+    // After the tables, or a socket that is opened between the two would have no owner.
     let owners = owners();
     let mut listeners = Vec::new();
-    for (table, protocol) in [("tcp", "tcp"), ("tcp6", "tcp"), ("udp", "udp"), ("udp6", "udp")] {
-        let text = super::read(format!("/proc/net/{table}"));
+    for (protocol, text) in tables {
         for (address, inode) in text.lines().filter_map(|line| listening(protocol, line)) {
             let owner = owners.get(&format!("socket:[{inode}]")).copied().map(owner);
             listeners.push(Listener { protocol, address, owner });
