@@ -5,7 +5,7 @@ use std::{env, fs, os::unix::process::CommandExt, path::Path, process::Command, 
 use anyhow::{Context, Result};
 use coolmesh_lab::{Layout, Options, Run, SYSTEM_PATH, WEB_IMAGE, WEB_PAGE, http::Request};
 
-use crate::scene::{Scene, bare, eventually, in_lab, in_lab_now, repository, take_turn};
+use crate::scene::{Scene, bare, eventually, in_lab, repository};
 
 const HOST: &str = "host1";
 /// The owner's own use of Podman, in a way that works under any cgroups and limits.
@@ -37,10 +37,11 @@ fn runs_an_app(layout: Layout, version: &str) -> Result<()> {
 
 #[test]
 fn cargo_install_gives_programs_that_deploy_an_app_on_a_bare_host() -> Result<()> {
-    let _turn = take_turn()?;
     // Nodes share the machine's /tmp.
     let outside = tempfile::tempdir_in("/tmp")?;
-    let mut cargo = Command::new("cargo");
+    // It builds while other tests have their turns, on the CPU that their hosts leave.
+    let mut cargo = Command::new("nice");
+    cargo.args(["-n", "19", "cargo"]);
     if let (Ok(user), Ok(group)) = (env::var("SUDO_UID"), env::var("SUDO_GID")) {
         std::os::unix::fs::chown(&outside, Some(user.parse()?), Some(group.parse()?))?;
         cargo.uid(user.parse()?).gid(group.parse()?);
@@ -51,7 +52,7 @@ fn cargo_install_gives_programs_that_deploy_an_app_on_a_bare_host() -> Result<()
     cargo.finish_within(Duration::from_secs(1800))?.checked().context("cargo install")?;
 
     let installed = outside.path().join("bin");
-    in_lab_now(&bare(1), |scene| {
+    in_lab(&bare(1), |scene| {
         deploy_hello(scene, &format!("{}:{SYSTEM_PATH}", installed.display()))?;
         let agent = scene.manifest()?.host(HOST)?.pid.context("coold does not run")?;
         assert_eq!(fs::read_link(format!("/proc/{agent}/exe"))?, installed.join("coold").canonicalize()?);

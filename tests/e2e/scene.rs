@@ -51,13 +51,9 @@ pub fn bare(hosts: usize) -> Options {
     Options { kind: Kind::Bare, hosts, ..Options::default() }
 }
 
+/// A failure prints the nodes' logs, and the lab always goes.
 pub fn in_lab(options: &Options, test: impl FnOnce(&Scene) -> Result<()>) -> Result<()> {
     let _turn = take_turn()?;
-    in_lab_now(options, test)
-}
-
-/// For a test that has its turn already. A failure prints the nodes' logs, and the lab always goes.
-pub fn in_lab_now(options: &Options, test: impl FnOnce(&Scene) -> Result<()>) -> Result<()> {
     let podman = options.podman.clone().or_else(other_podman).filter(|_| options.kind != Kind::MeshOnly);
     let lab = Lab::up(&folder()?, &Options { podman, ..options.clone() })?;
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
