@@ -55,7 +55,8 @@ fn the_host_describes_itself(scene: &Scene, host: &Agent) -> Result<()> {
     assert_eq!(info.memory_bytes, kibibytes.parse::<u64>()? << 10);
 
     let usage = host.call::<HostStats>(json!({}))?;
-    let disk = scene.shell(HOST, "df -B1 --output=size /var/lib/containers/storage | tail -1 | tr -dc 0-9")?;
+    let disk =
+        scene.shell(HOST, "df -B1 --output=size /var/lib/containers/storage | tail -1 | tr -dc 0-9")?;
     assert_eq!((usage.disk_bytes, usage.memory_bytes), (disk.parse()?, info.memory_bytes));
     assert!((0.0..=100.0).contains(&usage.cpu_percent) && usage.memory_available_bytes < usage.memory_bytes);
     eventually("its resources to be among the facts", || {

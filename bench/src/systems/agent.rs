@@ -6,6 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -66,8 +67,12 @@ impl Agent {
                 }
                 Err(failure) => failure,
             };
+            let status = failure.downcast_ref::<tonic::Status>();
+            let asked = status
+                .and_then(|it| it.metadata().get("grpc-retry-pushback-ms")?.to_str().ok()?.parse().ok());
             *self.roll.last_failure.lock() = Some(failure);
-            sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
+            sleep(Duration::from_millis(asked.unwrap_or(0)) + pause.mul_f64(rand::random_range(0.5..1.0)))
+                .await;
             pause = (pause * 2).min(longest);
         }
     }

@@ -4,7 +4,7 @@ mod address;
 mod session;
 mod status;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use coolmesh_mesh::Mesh;
@@ -20,10 +20,14 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tonic::{Code, Status};
 
 pub use self::address::{Address, FluxUrl};
 use self::session::{Outbox, Session};
 use crate::{enrol::Token, executor::Executor, wait::Backoff};
+
+/// The longest that a Flux may ask this host to stay away.
+const MAX_PUSHBACK: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Links {
@@ -81,8 +85,8 @@ impl Links {
                 }
                 Err(error) => error,
             };
-            if error.downcast_ref::<tonic::Status>().is_some_and(|s| s.code() == tonic::Code::Unauthenticated)
-            {
+            let status = error.downcast_ref::<Status>();
+            if status.is_some_and(|status| status.code() == Code::Unauthenticated) {
                 self.token.refused.notify_one();
             }
             // An outage is logged once, not at every attempt.
@@ -91,7 +95,13 @@ impl Links {
                 tracing::warn!(flux, cause, "no stream to Flux; trying again");
                 reported = cause;
             }
-            self.closing.run_until_cancelled(backoff.pause()).await;
+            let turn = tokio::time::sleep(status.and_then(pushback).unwrap_or_default());
+            self.closing
+                .run_until_cancelled(async {
+                    turn.await;
+                    backoff.pause().await;
+                })
+                .await;
         }
     }
 
@@ -120,5 +130,29 @@ impl Links {
         let report = || tokio::spawn(status::report(self.mesh.clone(), outbox.clone()));
         let reporter = welcome.report_containers.then(report).map(AbortOnDropHandle::new);
         Ok(Session { outbox, inbox, renewals, reporter })
+    }
+}
+
+/// A Flux that shuts down gives each host its turn, so that they do not all return at once.
+fn pushback(status: &Status) -> Option<Duration> {
+    let millis = status.metadata().get("grpc-retry-pushback-ms")?.to_str().ok()?.parse().ok()?;
+    Some(Duration::from_millis(millis).min(MAX_PUSHBACK))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flux_can_keep_a_host_away_for_only_so_long() {
+        let asked = |text: &str| {
+            let mut status = Status::unavailable("");
+            status.metadata_mut().insert("grpc-retry-pushback-ms", text.parse().unwrap());
+            pushback(&status)
+        };
+        assert_eq!(
+            ["1500", "999999999", "-1"].map(asked),
+            [Some(Duration::from_millis(1500)), Some(MAX_PUSHBACK), None]
+        );
     }
 }

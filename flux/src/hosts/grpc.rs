@@ -96,8 +96,11 @@ impl Body for Outbound {
         let frame = match ready!(link.poll_messages(cx.waker())) {
             Ok(batch) => Frame::data(frames::encode(batch)),
             Err(end) => {
-                self.0 = None;
                 let mut trailers = HeaderMap::new();
+                if let Some(delay) = link.return_delay.get() {
+                    trailers.insert("grpc-retry-pushback-ms", (delay.as_millis() as u64).into());
+                }
+                self.0 = None;
                 status(end).add_header(&mut trailers).expect("the message is percent-encoded");
                 Frame::trailers(trailers)
             }

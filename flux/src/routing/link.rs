@@ -3,7 +3,11 @@
 //! A call belongs to the link that it was given to, not to the host. So it fails when that stream ends,
 //! no other stream can answer it, and nothing that an old stream does can touch its successor.
 
-use std::task::{Poll, Waker};
+use std::{
+    sync::OnceLock,
+    task::{Poll, Waker},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use coolmesh_schema::{agent::flux_message::Kind, names::HostId};
@@ -18,6 +22,8 @@ use crate::auth::Grant;
 
 pub struct Link {
     pub host: HostId,
+    /// How long the host is asked to wait before it dials again.
+    pub return_delay: OnceLock<Duration>,
     state: Mutex<State>,
     /// For whoever waits to queue input: there may be room now, or no call any more.
     input_room: Notify,
@@ -37,7 +43,13 @@ struct State {
 impl Link {
     pub fn new(host: HostId, grant: Grant) -> Self {
         let state = State { grant, calls: Calls::default(), notice: None, end: None, writer: None };
-        Self { host, state: state.into(), input_room: Notify::new(), ended: Notify::new() }
+        Self {
+            host,
+            return_delay: OnceLock::new(),
+            state: state.into(),
+            input_room: Notify::new(),
+            ended: Notify::new(),
+        }
     }
 
     pub fn grant(&self) -> Grant {

@@ -31,6 +31,9 @@ use self::{calls::Remains, late::Late};
 pub use self::{late::Progress, link::Link, terms::*, ticket::Ticket};
 use crate::{auth::Grant, verbs::Verbs};
 
+/// Between one host's return and the next after a restart: more than a handshake costs.
+const RETURN_INTERVAL: Duration = Duration::from_micros(1500);
+
 pub struct Limits {
     pub pending: usize,
     pub pending_per_host: usize,
@@ -219,9 +222,14 @@ impl Router {
         }
     }
 
-    /// Ends every stream, and any that is attached later.
+    /// Ends every stream, and any that is attached later. Each host is given its turn to dial again.
     pub fn close(&self) {
-        self.state.lock().closed = true;
+        let mut state = self.state.lock();
+        state.closed = true;
+        for (turn, route) in (0..).zip(state.hosts.values()) {
+            route.link.return_delay.get_or_init(|| RETURN_INTERVAL * turn);
+        }
+        drop(state);
         self.evict(End::ShuttingDown, |_| true);
     }
 }

@@ -87,3 +87,19 @@ async fn shutdown_finishes_quick_calls_fails_slow_ones_and_tells_the_hosts() {
     assert_eq!((end.code(), end.message()), (Code::Unavailable, "flux is shutting down"));
     soon(rig.served).await.unwrap();
 }
+
+#[tokio::test]
+async fn shutdown_gives_each_host_its_own_turn_to_return() {
+    let rig = Rig::start(&[]).await;
+    let hosts = [rig.join("a").await, rig.join("b").await, rig.join("c").await];
+
+    rig.stop.cancel();
+
+    let mut turns = Vec::new();
+    for host in hosts {
+        let end = host.end().await;
+        turns.push(end.metadata().get("grpc-retry-pushback-ms").unwrap().to_str().unwrap().to_owned());
+    }
+    turns.sort();
+    assert_eq!(turns, ["0", "1", "3"]);
+}
