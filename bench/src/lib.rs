@@ -53,7 +53,6 @@ struct Arguments {
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    coolmesh_schema::pki::install_tls_provider();
     let outcome = if arguments.serve_echo {
         systems::echo::serve().map(|()| ExitCode::SUCCESS)
     } else if sandbox::is_inside() {

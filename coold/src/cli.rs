@@ -96,7 +96,6 @@ enum Action {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    coolmesh_schema::pki::install_tls_provider();
     let outcome = match cli.action {
         Action::Helper(role) => role.run(),
         action => DataDir::new(&cli.data_dir).and_then(|dir| {

@@ -233,16 +233,7 @@ fn uri<T: FromStr>(names: &[GeneralName<'_>], prefix: &str) -> Option<T> {
     reason = "it lacks post-quantum key exchange, but the alternative builds a large C library"
 )]
 pub fn tls_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
-    let mut provider = rustls::crypto::ring::default_provider();
-    // It would offer P-384 first, which then takes most of a handshake's CPU at both ends.
-    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
-    provider.into()
-}
-
-/// Makes [`tls_provider`] that of libraries which take none, such as tonic.
-pub fn install_tls_provider() {
-    // It fails only if this has been done already.
-    std::sync::Arc::unwrap_or_clone(tls_provider()).install_default().ok();
+    rustls::crypto::ring::default_provider().into()
 }
 
 /// The bytes of the first PEM block.
@@ -269,11 +260,6 @@ mod tests {
         assert_eq!(read.binding, binding);
         assert_eq!(Fingerprint::of(&read.public_key), csr.key_fingerprint());
         assert_eq!(read.not_after, NOW + HOST_LIFETIME);
-    }
-
-    #[test]
-    fn the_key_exchange_that_is_offered_first_is_the_cheap_one() {
-        assert_eq!(tls_provider().kx_groups[0].name(), rustls::NamedGroup::X25519);
     }
 
     #[test]

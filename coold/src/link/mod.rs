@@ -27,7 +27,7 @@ use self::session::{Outbox, Session};
 use crate::{enrol::Token, executor::Executor, wait::Backoff};
 
 /// The longest that a Flux may ask this host to stay away.
-const MAX_PUSHBACK: Duration = Duration::from_secs(30);
+const MAX_PUSHBACK: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Links {
