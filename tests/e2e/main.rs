@@ -20,3 +20,9 @@ mod scene;
 mod standalone;
 mod user;
 mod workloads;
+
+/// Tests start in the order of their names, and this one's long build should overlap all the others.
+#[test]
+fn a_cargo_install_deploys_an_app() -> anyhow::Result<()> {
+    one_host::cargo_install_gives_programs_that_deploy_an_app_on_a_bare_host()
+}

@@ -35,8 +35,7 @@ fn runs_an_app(layout: Layout, version: &str) -> Result<()> {
     })
 }
 
-#[test]
-fn cargo_install_gives_programs_that_deploy_an_app_on_a_bare_host() -> Result<()> {
+pub fn cargo_install_gives_programs_that_deploy_an_app_on_a_bare_host() -> Result<()> {
     // Nodes share the machine's /tmp.
     let outside = tempfile::tempdir_in("/tmp")?;
     // It builds while other tests have their turns, on the CPU that their hosts leave.
