@@ -52,9 +52,9 @@ impl Daemon {
             .with_context(|| self.log_tail())
     }
 
-    /// Asks it to end, and returns once it has.
-    pub fn stop(&mut self) -> Result<()> {
-        killpg(self.pid(), Signal::SIGTERM)?;
+    /// Returns once it has ended.
+    pub fn stop(&mut self, signal: Signal) -> Result<()> {
+        killpg(self.pid(), signal)?;
         wait::until("its end", Duration::from_secs(60), || self.child.try_wait()?.context("it runs"))?;
         self.is_stopped = true;
         Ok(())

@@ -56,7 +56,7 @@ impl Flux {
     pub fn new(socket: &Path) -> anyhow::Result<Self> {
         // Flux closes each connection after its answer.
         let client = reqwest::Client::builder().unix_socket(socket).no_proxy().pool_max_idle_per_host(0);
-        Ok(Self(client.tls_built_in_root_certs(false).build()?))
+        Ok(Self(client.tls_certs_only([]).build()?))
     }
 
     pub async fn streams(&self) -> Result<Vec<Stream>, CallError> {

@@ -1,9 +1,9 @@
 //! Encryption of stored secrets under the master key.
 
 use anyhow::{Context, anyhow};
+use aws_lc_rs::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use coolmesh_schema::secret::Secret;
-use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use serde::{Serialize, de::DeserializeOwned};
 
 const FORMAT: &str = "v1:";

@@ -71,7 +71,7 @@ async fn submit(executor: &Arc<Executor>, command: Bytes) -> Result<Bytes, Failu
 
 /// An HTTP client for a Unix socket. Each request sets its own deadline.
 pub fn unix_client(socket: std::path::PathBuf) -> Result<reqwest::Client> {
-    Ok(reqwest::Client::builder().unix_socket(socket).tls_built_in_root_certs(false).no_proxy().build()?)
+    Ok(reqwest::Client::builder().unix_socket(socket).tls_certs_only([]).no_proxy().build()?)
 }
 
 pub struct Client {

@@ -70,7 +70,7 @@ fn tarball(out: &Path) -> Result<PathBuf> {
             out.join(name)
         }
     };
-    let digest = hex::encode(ring::digest::digest(&ring::digest::SHA256, &at(&path, fs::read(&path))?));
+    let digest = hex::encode(<sha2::Sha256 as sha2::Digest>::digest(at(&path, fs::read(&path))?));
     if digest != SHA256 {
         return Err(format!("{} has the SHA-256 {digest}, not {SHA256}", path.display()));
     }

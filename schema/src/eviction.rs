@@ -1,8 +1,8 @@
 //! The one record of the mesh that no host writes: the authority's word that a host is out for good.
 
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, ECDSA_P384_SHA384_ASN1, UnparsedPublicKey};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rcgen::{KeyPair, SigningKey};
-use ring::signature::{ECDSA_P256_SHA256_ASN1, ECDSA_P384_SHA384_ASN1, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
 
 use crate::{

@@ -35,6 +35,26 @@ pub mod agent {
     /// A host's pauses between attempts double from the first to the second, and each is cut at random
     /// to between half and all of itself.
     pub const RETRY_PAUSES: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(3));
+    /// The trailer in which a Flux that shuts down gives a host its turn to return.
+    pub const PUSHBACK: &str = "grpc-retry-pushback-ms";
+    /// The longest that a Flux may ask a host to stay away.
+    pub const MAX_PUSHBACK: Duration = Duration::from_secs(60);
+
+    /// How long the Flux that ended a stream with `status` asked this host to stay away.
+    pub fn pushback(status: &tonic::Status) -> Duration {
+        let millis = status.metadata().get(PUSHBACK).and_then(|text| text.to_str().ok()?.parse().ok());
+        Duration::from_millis(millis.unwrap_or(0)).min(MAX_PUSHBACK)
+    }
+
+    #[test]
+    fn a_flux_can_keep_a_host_away_for_only_so_long() {
+        let asked = |text: &str| {
+            let mut status = tonic::Status::unavailable("");
+            status.metadata_mut().insert(PUSHBACK, text.parse().unwrap());
+            pushback(&status).as_millis()
+        };
+        assert_eq!(["1500", "999999999", "-1"].map(asked), [1500, 60_000, 0]);
+    }
 
     pub use generated::*;
 

@@ -49,7 +49,7 @@ pub struct Fingerprint(pub [u8; 32]);
 impl Fingerprint {
     pub fn of(bytes: &[u8]) -> Self {
         let mut digest = [0; 32];
-        digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref());
+        digest.copy_from_slice(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes).as_ref());
         Self(digest)
     }
 }
@@ -227,13 +227,9 @@ fn uri<T: FromStr>(names: &[GeneralName<'_>], prefix: &str) -> Option<T> {
     })
 }
 
-/// The cryptography behind every TLS and QUIC connection.
-#[allow(
-    deprecated,
-    reason = "it lacks post-quantum key exchange, but the alternative builds a large C library"
-)]
+/// The cryptography behind every TLS and QUIC connection. Our own programs agree on X25519MLKEM768.
 pub fn tls_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    rustls::crypto::aws_lc_rs::default_provider().into()
 }
 
 /// The bytes of the first PEM block.

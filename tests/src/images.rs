@@ -165,7 +165,8 @@ fn header(kind: EntryType, mode: u32, size: usize) -> Header {
 
 /// Gives the blob's descriptor.
 fn push_blob(name: &str, media_type: &str, bytes: &[u8]) -> Result<Value> {
-    let digest = format!("sha256:{}", hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes)));
+    let digest =
+        format!("sha256:{}", hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes)));
     let opened = send("POST", &format!("/v2/{name}/blobs/uploads/"), "application/octet-stream", &[])?;
     let location = opened.header("Location").context("the registry gave no place to upload to")?;
     send("PUT", &format!("{location}&digest={digest}"), "application/octet-stream", bytes)?;

@@ -6,7 +6,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use coolmesh_lab::{Call, wait};
 use coolmesh_schema::primitives::DnsStats;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::{
+    resource::{Resource, getrlimit, setrlimit},
+    signal::Signal,
+};
 
 use super::Setup;
 use crate::{
@@ -40,22 +43,25 @@ pub fn run(setup: &Setup) -> Result<Vec<Check>> {
         Check::noted("Flux's CPU while they idle", usage.cpu_percent, "%"),
     ];
 
-    let (restart, welcomes) = (Instant::now(), fleet.welcomes() + count);
-    checks.push(Check::noted("Flux's shutdown with them", flux.restart()?.as_secs_f64(), "s"));
-    let returned = wait::until("their return", RETURN_LIMIT, || fleet.check_whole(welcomes));
-    let back = |work: String| Check::at_most(work, restart.elapsed().as_secs_f64(), "s", Target::Fixed(30.0));
-    let work = "From Flux's restart until all are back";
-    match returned {
-        Ok(()) => {
-            checks.push(back(work.into()));
-            let usage = hold(&flux, &fleet, setup.sizes.settling)?;
-            checks.push(memory("Flux's memory for each after that".into(), &usage));
+    for (signal, event) in [(Signal::SIGTERM, "restart"), (Signal::SIGKILL, "crash")] {
+        let (start, welcomes) = (Instant::now(), fleet.welcomes() + count);
+        let shutdown = flux.restart(signal)?;
+        if signal == Signal::SIGTERM {
+            checks.push(Check::noted("Flux's shutdown with them", shutdown.as_secs_f64(), "s"));
         }
-        // A target that is missed by far is still a result.
-        Err(error) => {
+        let returned = wait::until("their return", RETURN_LIMIT, || fleet.check_whole(welcomes));
+        let back =
+            |work: String| Check::at_most(work, start.elapsed().as_secs_f64(), "s", Target::Fixed(30.0));
+        let work = format!("From Flux's {event} until all are back");
+        if let Err(error) = returned {
+            // A target that is missed by far is still a result.
             eprintln!("  {error:#}; {}", flux.daemon.log_tail());
             checks.push(back(format!("{work} (they never were)")));
+            break;
         }
+        checks.push(back(work));
+        let usage = hold(&flux, &fleet, setup.sizes.settling)?;
+        checks.push(memory(format!("Flux's memory for each after the {event}"), &usage));
     }
     Ok(checks)
 }

@@ -6,7 +6,6 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
-    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -14,7 +13,8 @@ use coolmesh_schema::{
     VERSION,
     agent::{
         AgentMessage, CONNECT_LIMIT, FluxMessage, Hello, KEEP_ALIVE, PROTOCOL, Pong, RETRY_PAUSES, Reply,
-        agent_client::AgentClient, agent_message::Kind as Up, flux_message::Kind as Down, reply::Outcome,
+        agent_client::AgentClient, agent_message::Kind as Up, flux_message::Kind as Down, pushback,
+        reply::Outcome,
     },
     names::HostId,
     primitives::VERBS,
@@ -67,12 +67,9 @@ impl Agent {
                 }
                 Err(failure) => failure,
             };
-            let status = failure.downcast_ref::<tonic::Status>();
-            let asked = status
-                .and_then(|it| it.metadata().get("grpc-retry-pushback-ms")?.to_str().ok()?.parse().ok());
+            let turn = failure.downcast_ref().map(pushback).unwrap_or_default();
             *self.roll.last_failure.lock() = Some(failure);
-            sleep(Duration::from_millis(asked.unwrap_or(0)) + pause.mul_f64(rand::random_range(0.5..1.0)))
-                .await;
+            sleep(turn + pause.mul_f64(rand::random_range(0.5..1.0))).await;
             pause = (pause * 2).min(longest);
         }
     }

@@ -16,7 +16,7 @@ use coolmesh_schema::{
     token::{AUDIENCE, LIFETIME_SECS},
 };
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
-use nix::unistd::Pid;
+use nix::{sys::signal::Signal, unistd::Pid};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -56,11 +56,11 @@ impl LoneFlux {
         self.daemon.pid()
     }
 
-    /// As an init system would: SIGTERM, and a new process once the old one has ended.
-    /// Gives the time between the two.
-    pub fn restart(&mut self) -> Result<Duration> {
+    /// As an init system would: a new process once the old one has ended.
+    /// Gives the time that the old one took to end.
+    pub fn restart(&mut self, signal: Signal) -> Result<Duration> {
         let start = Instant::now();
-        self.daemon.stop()?;
+        self.daemon.stop(signal)?;
         let shutdown = start.elapsed();
         self.daemon = launch(self.folder.path())?;
         Ok(shutdown)

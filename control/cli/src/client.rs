@@ -62,9 +62,11 @@ impl Client {
             .user_agent(format!("coolmesh/{}", coolmesh_schema::VERSION))
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(REQUEST_TIMEOUT)
-            .redirect(redirect::Policy::none())
-            // Reading the system's roots is most of a short command's time.
-            .tls_built_in_root_certs(url.scheme() == "https");
+            .redirect(redirect::Policy::none());
+        // Reading the system's roots is most of a short command's time.
+        if url.scheme() != "https" {
+            http = http.tls_certs_only([]);
+        }
         if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
             http = http.no_proxy();
         }

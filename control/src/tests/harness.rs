@@ -68,7 +68,7 @@ pub async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
 }
 
 fn client() -> reqwest::ClientBuilder {
-    reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false).timeout(PATIENCE)
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE)
 }
 
 async fn read(request: reqwest::RequestBuilder) -> (u16, Value) {
@@ -197,7 +197,7 @@ impl Plane {
     pub async fn dial(&self, token: &JoinToken, path: &str, body: &impl Serialize) -> (u16, Value) {
         let (name, address) = (token.server_name(), token.address.parse::<SocketAddr>().unwrap());
         let ca = reqwest::Certificate::from_pem(self.ca(token).await.as_bytes()).unwrap();
-        let client = client().add_root_certificate(ca).resolve(&name, address).build().unwrap();
+        let client = client().tls_certs_only([ca]).resolve(&name, address).build().unwrap();
         read(client.post(format!("https://{name}:{}{path}", address.port())).json(body)).await
     }
 

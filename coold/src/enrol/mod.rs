@@ -162,7 +162,7 @@ async fn post(to: &[SocketAddr], ca: Fingerprint, path: &str, request: &impl Ser
     }
     let name = enrolment::server_name(&ca);
     let client = reqwest::Client::builder()
-        .use_preconfigured_tls(Pin::Digest(ca).client_config()?)
+        .tls_backend_preconfigured(Pin::Digest(ca).client_config()?)
         .resolve_to_addrs(&name, to)
         .redirect(reqwest::redirect::Policy::none())
         .no_proxy()

@@ -4,7 +4,7 @@ mod address;
 mod session;
 mod status;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, Result, bail};
 use coolmesh_mesh::Mesh;
@@ -12,7 +12,7 @@ use coolmesh_schema::{
     VERSION,
     agent::{
         CONNECT_LIMIT, Hello, MAX_MESSAGE_BYTES, PROTOCOL, RETRY_PAUSES, agent_client::AgentClient,
-        agent_message::Kind as Up, flux_message::Kind as Down,
+        agent_message::Kind as Up, flux_message::Kind as Down, pushback,
     },
     enrolment::Enrolment,
 };
@@ -25,9 +25,6 @@ use tonic::{Code, Status};
 pub use self::address::{Address, FluxUrl};
 use self::session::{Outbox, Session};
 use crate::{enrol::Token, executor::Executor, wait::Backoff};
-
-/// The longest that a Flux may ask this host to stay away.
-const MAX_PUSHBACK: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Links {
@@ -95,7 +92,7 @@ impl Links {
                 tracing::warn!(flux, cause, "no stream to Flux; trying again");
                 reported = cause;
             }
-            let turn = tokio::time::sleep(status.and_then(pushback).unwrap_or_default());
+            let turn = tokio::time::sleep(status.map(pushback).unwrap_or_default());
             self.closing
                 .run_until_cancelled(async {
                     turn.await;
@@ -130,29 +127,5 @@ impl Links {
         let report = || tokio::spawn(status::report(self.mesh.clone(), outbox.clone()));
         let reporter = welcome.report_containers.then(report).map(AbortOnDropHandle::new);
         Ok(Session { outbox, inbox, renewals, reporter })
-    }
-}
-
-/// A Flux that shuts down gives each host its turn, so that they do not all return at once.
-fn pushback(status: &Status) -> Option<Duration> {
-    let millis = status.metadata().get("grpc-retry-pushback-ms")?.to_str().ok()?.parse().ok()?;
-    Some(Duration::from_millis(millis).min(MAX_PUSHBACK))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_flux_can_keep_a_host_away_for_only_so_long() {
-        let asked = |text: &str| {
-            let mut status = Status::unavailable("");
-            status.metadata_mut().insert("grpc-retry-pushback-ms", text.parse().unwrap());
-            pushback(&status)
-        };
-        assert_eq!(
-            ["1500", "999999999", "-1"].map(asked),
-            [Some(Duration::from_millis(1500)), Some(MAX_PUSHBACK), None]
-        );
     }
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use coolmesh_schema::agent::{AgentMessage, agent_server::SERVICE_NAME};
+use coolmesh_schema::agent::{AgentMessage, PUSHBACK, agent_server::SERVICE_NAME};
 use hyper::{
     HeaderMap, Request, Response,
     body::{Body, Frame, Incoming},
@@ -98,7 +98,7 @@ impl Body for Outbound {
             Err(end) => {
                 let mut trailers = HeaderMap::new();
                 if let Some(delay) = link.return_delay.get() {
-                    trailers.insert("grpc-retry-pushback-ms", (delay.as_millis() as u64).into());
+                    trailers.insert(PUSHBACK, (delay.as_millis() as u64).into());
                 }
                 self.0 = None;
                 status(end).add_header(&mut trailers).expect("the message is percent-encoded");

@@ -42,9 +42,9 @@ impl Laravel {
         let headers = [(AUTHORIZATION, bearer), (ACCEPT, HeaderValue::from_static("application/json"))];
         // The token goes to this address and no other.
         let client = reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none());
-        let client = client.tls_built_in_root_certs(url.scheme() == "https").timeout(TIME_LIMIT);
+        let client = if url.scheme() == "https" { client } else { client.tls_certs_only([]) };
         Ok(Self {
-            client: client.default_headers(HeaderMap::from_iter(headers)).build()?,
+            client: client.timeout(TIME_LIMIT).default_headers(HeaderMap::from_iter(headers)).build()?,
             api: format!("{}/api/v1/internal", url.as_str().trim_end_matches('/')),
         })
     }

@@ -31,8 +31,8 @@ use self::{calls::Remains, late::Late};
 pub use self::{late::Progress, link::Link, terms::*, ticket::Ticket};
 use crate::{auth::Grant, verbs::Verbs};
 
-/// Between one host's return and the next after a restart: more than a handshake costs, with P-384.
-const RETURN_INTERVAL: Duration = Duration::from_millis(5);
+/// Between one host's return and the next after a restart: about twice what a return costs.
+const RETURN_INTERVAL: Duration = Duration::from_micros(1500);
 
 pub struct Limits {
     pub pending: usize,

@@ -101,5 +101,5 @@ async fn shutdown_gives_each_host_its_own_turn_to_return() {
         turns.push(end.metadata().get("grpc-retry-pushback-ms").unwrap().to_str().unwrap().to_owned());
     }
     turns.sort();
-    assert_eq!(turns, ["0", "10", "5"]);
+    assert_eq!(turns, ["0", "1", "3"]);
 }

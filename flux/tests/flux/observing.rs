@@ -37,7 +37,7 @@ async fn metrics_count_hosts_and_each_way_that_a_request_ends() {
 #[tokio::test]
 async fn the_metrics_port_serves_nothing_else() {
     let rig = Rig::start(&["--metrics-bind=127.0.0.1:0"]).await;
-    let client = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false).build().unwrap();
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     let get = |path| client.get(format!("http://{}{path}", rig.metrics_address.unwrap())).send();
     assert!(get("/metrics").await.unwrap().text().await.unwrap().contains("\nflux_hosts 0\n"));
     assert_eq!(get("/v1/streams").await.unwrap().status(), 404);

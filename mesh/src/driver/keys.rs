@@ -2,6 +2,7 @@
 
 use std::{fmt::Display, sync::Arc, time::Duration};
 
+use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use bytes::Bytes;
 use coolmesh_schema::{
     eviction::Eviction,
@@ -11,7 +12,6 @@ use quinn::{
     VarInt,
     crypto::rustls::{QuicClientConfig, QuicServerConfig},
 };
-use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use rustls::{
     RootCertStore,
     crypto::CryptoProvider,
@@ -119,8 +119,10 @@ impl Keys {
     /// Settings under which a restarted host can reset the connections of its last run.
     pub fn endpoint_config(&self) -> quinn::EndpointConfig {
         let secret = Digest::of(&[b"coolmesh stateless reset\n", self.key.secret_der()]);
-        let mut config =
-            quinn::EndpointConfig::new(Arc::new(ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &secret.0)));
+        let mut config = quinn::EndpointConfig::new(Arc::new(aws_lc_rs::hmac::Key::new(
+            aws_lc_rs::hmac::HMAC_SHA256,
+            &secret.0,
+        )));
         let ids = Digest::of(&[b"coolmesh connection ids\n", self.key.secret_der()]).short();
         config.cid_generator(move || Box::new(quinn_proto::HashedConnectionIdGenerator::from_key(ids)));
         config

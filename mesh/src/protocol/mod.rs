@@ -47,7 +47,7 @@ pub struct Digest(pub [u8; 32]);
 
 impl Digest {
     pub fn of(parts: &[&[u8]]) -> Self {
-        let mut context = ring::digest::Context::new(&ring::digest::SHA256);
+        let mut context = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);
         parts.iter().for_each(|part| context.update(part));
         Self(context.finish().as_ref().try_into().expect("SHA-256 gives 32 bytes"))
     }

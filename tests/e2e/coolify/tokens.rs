@@ -3,13 +3,13 @@
 use std::time::SystemTime;
 
 use anyhow::{Result, anyhow};
+use aws_lc_rs::{
+    rand::{self, SystemRandom},
+    signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair},
+};
 use base64::{
     Engine,
     engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
-};
-use ring::{
-    rand::{self, SystemRandom},
-    signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair},
 };
 use serde_json::{Value, json};
 
@@ -53,7 +53,7 @@ impl Issuer {
     pub fn generate() -> Result<Self> {
         let random = SystemRandom::new();
         let der = EcdsaKeyPair::generate_pkcs8(&ES256, &random).map_err(|error| anyhow!("{error}"))?;
-        EcdsaKeyPair::from_pkcs8(&ES256, der.as_ref(), &random).map(Self).map_err(|error| anyhow!("{error}"))
+        EcdsaKeyPair::from_pkcs8(&ES256, der.as_ref()).map(Self).map_err(|error| anyhow!("{error}"))
     }
 
     pub fn public_pem(&self) -> String {
