@@ -331,3 +331,30 @@ impl Site {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::protocol::wire::Blob;
+
+    #[test]
+    fn peers_and_writers_each_fill_only_their_own_share_of_the_queue() {
+        let (inbox, Jobs(jobs)) = inbox();
+        let entry = |bytes| ToReplica::Cargo(Key(0), Cargo::Entry(Blob(vec![0; bytes].into())));
+        let taken = |bytes| (0..).take_while(|_| inbox.offer(entry(bytes))).count();
+
+        assert_eq!(taken((1 << 20) - 1), 16);
+        assert_eq!(jobs.try_iter().count(), 16);
+        assert_eq!(taken(100), QUEUED_UNITS);
+        for _ in 0..=QUEUED_REQUESTS {
+            assert!(inbox.request(Request::Leave).now_or_never().is_none());
+        }
+        inbox.stop();
+
+        let queued: Vec<_> = jobs.try_iter().collect();
+        assert_eq!(queued.iter().filter(|job| matches!(job, Job::Request(..))).count(), QUEUED_REQUESTS);
+        assert!(matches!(queued.last(), Some(Job::Stop)));
+    }
+}

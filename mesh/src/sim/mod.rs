@@ -6,6 +6,8 @@
 mod chaos;
 mod fakes;
 mod fuzz;
+#[cfg(test)]
+mod limits;
 mod model;
 mod network;
 mod scale;

@@ -311,3 +311,17 @@ fn a_query_can_only_read() {
     );
     assert!(matches!(query(&cluster.path("none"), "SELECT 1", 1), Err(Error::File { .. })));
 }
+
+#[test]
+fn a_query_that_runs_or_grows_without_end_fails_and_says_which() {
+    let cluster = Cluster::new();
+    let node = Node::new(&cluster, 0);
+    let endless = |select: &str| {
+        let sql =
+            format!("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {select} FROM n");
+        query(&node.folder, &sql, usize::MAX).unwrap_err().to_string()
+    };
+
+    assert!(endless("printf('%1000000d', i)").contains("larger than 64 MiB"));
+    assert!(endless("count(*)").contains("ran for more than 10 s"));
+}

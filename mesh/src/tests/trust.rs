@@ -9,7 +9,15 @@ use quinn::{Connection, ConnectionError, Endpoint};
 use time::{Duration, OffsetDateTime};
 
 use super::cluster::{Cluster, DEADLINE, Host, loopback, until};
-use crate::{Config, Error, driver::keys::Keys, limits::MAX_FRAME_BYTES, protocol::wire::Reason};
+use crate::{
+    Config, Error,
+    driver::keys::Keys,
+    limits::MAX_FRAME_BYTES,
+    protocol::{
+        Key, Time,
+        wire::{self, Frame, Hello, Reason, Standing, Sync},
+    },
+};
 
 /// Dials as a bare QUIC client.
 async fn dial(config: &Config, host: &Host) -> Result<Connection, ConnectionError> {
@@ -94,6 +102,48 @@ async fn a_host_that_comes_back_with_a_new_key_keeps_its_rows() {
     b.put("y", 2).await;
 
     a.holds(&["h1/x:1", "h1/y:2"]).await;
+}
+
+#[tokio::test]
+async fn a_list_past_its_limit_is_skipped_and_counted() {
+    let cluster = Cluster::new();
+    let [a, b] = cluster.hosts().await;
+    let connection = dial(&cluster.config(2, &[]), &a).await.unwrap();
+    let mut stream = connection.open_uni().await.unwrap();
+    let standing = Standing { key: Key(u64::MAX), generation: u64::MAX, down: false };
+    let list = wire::encode(&Frame::Members(vec![standing; 500_000]));
+    assert!(list.len() > 8 << 20);
+
+    stream.write_all(&[&(list.len() as u32).to_be_bytes(), &list[..]].concat()).await.unwrap();
+
+    until("the list is counted", || a.stats().unreadable_messages == 1).await;
+    a.reach(&b.put("x", 1).await).await;
+}
+
+#[tokio::test]
+async fn a_neighbour_that_reads_nothing_has_its_frames_dropped_and_holds_up_no_other() {
+    let cluster = Cluster::new();
+    let [a, b] = cluster.hosts().await;
+    a.put("x", 1).await;
+    let connection = dial(&cluster.config(2, &[]), &a).await.unwrap();
+    let mut stream = connection.open_uni().await.unwrap();
+    let hello = Frame::Hello(Hello { boot: 1, uptime: Time::ZERO, generation: 1, members: 0 });
+    let want = Frame::Sync(Sync::Want { origin: Key::of(a.id()), have: None });
+    let [hello, want] = [hello, want]
+        .map(|frame| wire::encode(&frame))
+        .map(|it| [&(it.len() as u32).to_be_bytes(), &it[..]].concat());
+
+    stream.write_all(&hello).await.unwrap();
+    let flood = async {
+        // The count is shared with the replica's queue, which these small steps never fill.
+        while a.stats().dropped_messages == 0 {
+            stream.write_all(&want.repeat(100)).await.unwrap();
+            a.reach(&b.put("y", rand::random_range(1..u16::MAX)).await).await;
+        }
+    };
+
+    tokio::time::timeout(DEADLINE, flood).await.unwrap();
+    b.reach(&a.put("z", 1).await).await;
 }
 
 #[tokio::test]
