@@ -20,7 +20,7 @@ use crate::{
     data_dir::{DataDir, Entry},
     doctor,
     enrol::{self, Membership},
-    local, network, runtime,
+    local, runtime,
     settings::Settings,
     standalone, table,
 };
@@ -91,7 +91,7 @@ enum Action {
     Mesh(standalone::Action),
     /// Be one of the processes that outlive the agent
     #[command(hide = true, subcommand)]
-    Helper(network::Role),
+    Helper(crate::helper::Role),
 }
 
 pub fn main() -> ExitCode {

@@ -10,6 +10,7 @@ pub mod dns;
 mod doctor;
 mod enrol;
 mod executor;
+mod helper;
 mod link;
 mod local;
 mod logging;

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -65,7 +65,7 @@ impl Machine {
             Some(runtime) => within(PODMAN_LIMIT, runtime.storage_path()).await?,
             None => self.data_dir.clone(),
         };
-        let disk = statvfs(&storage).with_context(|| format!("cannot measure {}", storage.display()))?;
+        let (disk_bytes, disk_available_bytes) = disk(&storage)?;
         let mut system = sample()?;
         tokio::time::sleep(CPU_SAMPLE).await;
         system.refresh_specifics(measures());
@@ -78,21 +78,25 @@ impl Machine {
             memory_available_bytes: system.available_memory(),
             swap_bytes: system.total_swap(),
             swap_free_bytes: system.free_swap(),
-            disk_bytes: disk.blocks() * disk.fragment_size(),
-            disk_available_bytes: disk.blocks_available() * disk.fragment_size(),
+            disk_bytes,
+            disk_available_bytes,
         })
     }
 }
 
 /// Keeps the resources in this host's row near the truth.
-pub fn publish_resources(registry: Arc<Registry>) -> Result<impl Future<Output = ()>> {
+pub fn publish_resources(registry: Arc<Registry>, runtime: Arc<Runtime>) -> Result<impl Future<Output = ()>> {
     let mut system = sample()?;
     Ok(async move {
-        let (mut published, mut pause) = (None, CPU_SAMPLE);
+        let (mut published, mut storage, mut pause) = (None, None, CPU_SAMPLE);
         loop {
             tokio::time::sleep(std::mem::replace(&mut pause, PUBLISH_INTERVAL)).await;
             system.refresh_specifics(measures());
-            let now = resources(&system);
+            if storage.is_none() {
+                storage = within(PODMAN_LIMIT, runtime.storage_path()).await.ok();
+            }
+            let now =
+                resources(&system, storage.as_deref().and_then(|path| disk(path).ok()).unwrap_or_default());
             if published.as_ref().is_none_or(|before| has_moved(before, &now)) {
                 published = Some(now.clone());
                 registry.amend_host(|host| host.resources = Some(now)).await;
@@ -111,7 +115,13 @@ fn sample() -> Result<System> {
     System::new_with_specifics(measures()).context("cannot measure this machine")
 }
 
-fn resources(system: &System) -> Resources {
+/// Its size, and how much of that is free.
+fn disk(path: &Path) -> Result<(u64, u64)> {
+    let disk = statvfs(path).with_context(|| format!("cannot measure {}", path.display()))?;
+    Ok((disk.blocks() * disk.fragment_size(), disk.blocks_available() * disk.fragment_size()))
+}
+
+fn resources(system: &System, (disk_bytes, disk_available_bytes): (u64, u64)) -> Resources {
     let cpu_millis = system.cpus().len() as u32 * 1000;
     Resources {
         architecture: architecture().into(),
@@ -119,6 +129,8 @@ fn resources(system: &System) -> Resources {
         cpu_idle_millis: (cpu_millis as f32 * (1.0 - system.global_cpu_usage() / 100.0)) as u32,
         memory_bytes: system.total_memory(),
         memory_available_bytes: system.available_memory(),
+        disk_bytes,
+        disk_available_bytes,
     }
 }
 
@@ -126,6 +138,7 @@ fn has_moved(before: &Resources, now: &Resources) -> bool {
     (before.cpu_millis, before.memory_bytes) != (now.cpu_millis, now.memory_bytes)
         || before.cpu_idle_millis.abs_diff(now.cpu_idle_millis) >= now.cpu_millis / 20
         || before.memory_available_bytes.abs_diff(now.memory_available_bytes) >= now.memory_bytes / 20
+        || before.disk_available_bytes.abs_diff(now.disk_available_bytes) > now.disk_bytes / 50
 }
 
 /// As images name it.
@@ -149,9 +162,12 @@ mod tests {
             cpu_idle_millis,
             memory_bytes: 1000,
             memory_available_bytes,
+            disk_bytes: 1000,
+            disk_available_bytes: 500,
         };
         let moved =
             [with(1099, 451), with(900, 500), with(1000, 550)].map(|now| has_moved(&with(1000, 500), &now));
         assert_eq!(moved, [false, true, true]);
+        assert!(has_moved(&with(1000, 500), &Resources { disk_available_bytes: 470, ..with(1000, 500) }));
     }
 }

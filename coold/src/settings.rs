@@ -2,7 +2,7 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    num::NonZeroU16,
+    num::{NonZeroU8, NonZeroU16, NonZeroU32},
     path::PathBuf,
 };
 
@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     data_dir::{self, DataDir, Entry},
     link::{Address, FluxUrl},
+    runtime::Capacity,
 };
 
 #[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize, Deserialize)]
@@ -39,9 +40,25 @@ pub struct Settings {
     /// The host's port for HTTP ingress [default: 80]
     #[arg(long, env = "COOLIFY_COOLD_INGRESS_PORT", value_name = "PORT")]
     ingress_port: Option<NonZeroU16>,
+    /// The host's port for HTTPS ingress [default: 443]
+    #[arg(long, env = "COOLIFY_COOLD_INGRESS_TLS_PORT", value_name = "PORT")]
+    ingress_tls_port: Option<NonZeroU16>,
     /// Caddy's image [default: docker.io/library/caddy:2-alpine]
     #[arg(long, env = "COOLIFY_COOLD_INGRESS_IMAGE", value_name = "IMAGE")]
     ingress_image: Option<ImageRef>,
+    /// Offer to build images
+    #[arg(long, env = "COOLIFY_COOLD_BUILDER", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", value_parser = clap::builder::BoolishValueParser::new())]
+    builder: Option<bool>,
+    /// How many builds run at once [default: 1]
+    #[arg(long, env = "COOLIFY_COOLD_BUILD_CONCURRENCY", value_name = "N")]
+    build_concurrency: Option<NonZeroU8>,
+    /// The most memory for one build [default: half of the host's, shared between those that run at once]
+    #[arg(long, env = "COOLIFY_COOLD_BUILD_MEMORY_MIB", value_name = "MIB")]
+    build_memory_mib: Option<NonZeroU32>,
+    /// The most processor time for one build, in thousandths of a core [default: three quarters of the host's]
+    #[arg(long, env = "COOLIFY_COOLD_BUILD_CPU_MILLIS", value_name = "N")]
+    build_cpu_millis: Option<NonZeroU32>,
     /// Where DNS listens [default: the bridge's gateway, port 53; with --no-runtime, 127.0.0.1:8600]
     #[arg(long, env = "COOLIFY_COOLD_DNS_BIND", value_name = "IP:PORT")]
     dns_bind: Option<SocketAddr>,
@@ -164,6 +181,26 @@ impl Settings {
         self.ingress_port.unwrap_or(HTTP_PORT)
     }
 
+    pub fn ingress_tls_port(&self) -> NonZeroU16 {
+        self.ingress_tls_port.unwrap_or(HTTPS_PORT)
+    }
+
+    /// Absent unless this host is a builder.
+    pub fn build_capacity(&self) -> Result<Option<Capacity>> {
+        if self.builder != Some(true) {
+            return Ok(None);
+        }
+        let concurrency = self.build_concurrency.map_or(1, NonZeroU8::get);
+        let given = |value: Option<NonZeroU32>| value.map(|value| u64::from(value.get()));
+        let memory = nix::sys::sysinfo::sysinfo()?.ram_total() / 2 / u64::from(concurrency);
+        let cores = std::thread::available_parallelism()?.get() as u64;
+        Ok(Some(Capacity {
+            concurrency: concurrency.into(),
+            memory_bytes: given(self.build_memory_mib).map_or(memory, |mib| mib << 20),
+            cpu_millis: given(self.build_cpu_millis).unwrap_or(cores * 750),
+        }))
+    }
+
     pub fn ingress_image(&self) -> ImageRef {
         self.ingress_image.clone().unwrap_or_else(|| "caddy:2-alpine".parse().expect("a valid reference"))
     }
@@ -194,6 +231,7 @@ impl Settings {
 }
 
 pub const HTTP_PORT: NonZeroU16 = NonZeroU16::new(80).expect("not zero");
+pub const HTTPS_PORT: NonZeroU16 = NonZeroU16::new(443).expect("not zero");
 
 #[cfg(test)]
 mod tests {

@@ -1,5 +1,7 @@
 use std::{io, net::SocketAddr, path::PathBuf};
 
+use coolmesh_schema::names::HostId;
+
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -25,6 +27,8 @@ pub enum Error {
     Listen { address: SocketAddr, cause: io::Error },
     #[error("cannot use {}: {cause}", path.display())]
     File { path: PathBuf, cause: io::Error },
+    #[error("no channel to {host}: {cause}")]
+    Channel { host: HostId, cause: String },
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
     /// Nothing changed.

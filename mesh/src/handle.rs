@@ -21,7 +21,7 @@ use tokio::{
 };
 
 use crate::{
-    Error, SharedView, Stats,
+    Channel, Error, SharedView, Stats,
     driver::{
         Shared,
         keys::Keys,
@@ -154,6 +154,16 @@ impl Mesh {
         self.0.threads.closed().await;
     }
 
+    /// Dials a host for bulk data. `address` is any at which its mesh port can be reached.
+    pub async fn open_channel(&self, host: &HostId, address: SocketAddr) -> Result<Channel, Error> {
+        self.0.shared.channels.open(host, address).await
+    }
+
+    /// The next channel that a member has opened to this host.
+    pub async fn accept_channel(&self) -> Channel {
+        self.0.shared.channels.accept().await
+    }
+
     pub fn stats(&self) -> Stats {
         *self.0.shared.stats.lock()
     }
@@ -170,7 +180,7 @@ impl Mesh {
     /// Uses a renewed certificate for new connections. Those that exist go on.
     pub fn set_certificate(&self, pem: String) -> Result<(), Error> {
         let tls = Arc::new(self.0.keys.tls(&pem)?);
-        self.0.settings.send_modify(|settings| settings.tls = Some(tls));
+        self.0.settings.send_modify(|settings| settings.tls = tls);
         Ok(())
     }
 
@@ -249,7 +259,7 @@ impl Launch {
         let lock = storage::lock(&data_dir)?;
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Thread)?;
-        let endpoint = network::listen(bind, &keys, tls, &runtime)?;
+        let endpoint = network::listen(bind, &keys, &tls, &runtime)?;
         if advertise.port() == 0 {
             advertise.set_port(
                 endpoint.local_addr().map_err(|cause| Error::Listen { address: bind, cause })?.port(),
@@ -283,7 +293,7 @@ impl Launch {
             shared: shared.clone(),
             storage: inbox.clone(),
             network,
-            settings: watch::Sender::new(Settings { seeds, tls: None }),
+            settings: watch::Sender::new(Settings { seeds, tls: tls.into() }),
             threads: watch::Sender::new(()),
         }));
         Ok(Self {

@@ -14,7 +14,7 @@ mod store;
 mod tests;
 mod view;
 
-pub use driver::Stats;
+pub use driver::{Stats, channel::Channel};
 pub use error::{Error, StoreError};
 pub use handle::{Config, Credentials, Departure, Mesh};
 pub use store::{Rows, query, read_view};

@@ -103,6 +103,11 @@ pub struct Resources {
     pub cpu_idle_millis: u32,
     pub memory_bytes: u64,
     pub memory_available_bytes: u64,
+    /// Of the disk that holds its images.
+    #[serde(default)]
+    pub disk_bytes: u64,
+    #[serde(default)]
+    pub disk_available_bytes: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ pub mod eviction;
 pub mod facts;
 pub mod failure;
 pub mod fence;
+pub mod git;
 pub mod image;
 pub mod names;
 pub mod network;
@@ -17,6 +18,7 @@ pub mod pool;
 pub mod primitives;
 pub mod secret;
 pub mod stream;
+pub mod text;
 pub mod token;
 
 /// The gRPC stream between a host and Flux.

@@ -114,6 +114,18 @@ checked_string!(
     is_podman_name
 );
 
+checked_string!(
+    /// A place below some folder, which its text cannot lead out of.
+    RelativePath,
+    "path",
+    "give names of at most 255 bytes between '/', with no '.', '..' or control character",
+    |text| {
+        text.len() <= 2048
+            && !text.contains(char::is_control)
+            && text.split('/').all(|name| !matches!(name, "" | "." | "..") && name.len() <= 255)
+    }
+);
+
 const PODMAN_NAME_RULE: &str =
     "use 1 to 128 letters, digits, '.', '_' or '-', starting with a letter or digit";
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use crate::primitives::WatchPage;
 
 /// Flux's first credit for a call's input, in bytes.
-pub const INPUT_WINDOW: u32 = 64 << 10;
+pub const INPUT_WINDOW: u32 = 256 << 10;
 /// The most JSON in one [`Input`].
 pub const MAX_INPUT_BYTES: usize = 64 << 10;
 

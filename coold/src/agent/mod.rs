@@ -55,8 +55,8 @@ pub async fn run(dir: &DataDir, settings: &Settings) -> Result<()> {
     let mut tasks = JoinSet::new();
     let Host { mesh, dns, registry, runtime } =
         Host::start(dir, settings, &enrolment, key.clone(), &mut tasks).await?;
-    if runtime.is_some() {
-        tasks.spawn(machine::publish_resources(registry.clone())?);
+    if let Some(runtime) = &runtime {
+        tasks.spawn(machine::publish_resources(registry.clone(), runtime.clone())?);
     }
 
     let (dns, requests, open_streams) = (Arc::new(dns), Requests::default(), Gauge::default());

@@ -51,6 +51,13 @@ impl Plan {
                     Some("ingress_port"),
                     Holder::Ingress,
                 ),
+                need(
+                    "HTTPS",
+                    "tcp",
+                    any(settings.ingress_tls_port().get()),
+                    Some("ingress_tls_port"),
+                    Holder::Ingress,
+                ),
             ]);
         }
         Self { needs, overlay: settings.has_runtime().then_some((pool, subnet)) }
@@ -78,7 +85,10 @@ mod tests {
     #[test]
     fn the_ports_follow_the_settings() {
         let (needs, for_peers) = plan("ingress_port = 81");
-        assert_eq!((needs.join(" "), for_peers), ("8787/udp 53/udp 53/tcp 51820/udp 81/tcp".into(), 2));
+        assert_eq!(
+            (needs.join(" "), for_peers),
+            ("8787/udp 53/udp 53/tcp 51820/udp 81/tcp 443/tcp".into(), 2)
+        );
         let (needs, for_peers) = plan("no_runtime = true");
         assert_eq!((needs.join(" "), for_peers), ("8787/udp 8600/udp 8600/tcp".into(), 1));
     }

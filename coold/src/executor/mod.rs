@@ -219,7 +219,7 @@ pub fn kind_of(error: &anyhow::Error) -> FailureKind {
     match error.downcast_ref::<Mesh>() {
         Some(Mesh::Timeout) => FailureKind::Timeout,
         Some(Mesh::Refused(_)) => FailureKind::Invalid,
-        Some(Mesh::Busy | Mesh::Stopped | Mesh::Unheard) => FailureKind::Unavailable,
+        Some(Mesh::Busy | Mesh::Stopped | Mesh::Unheard | Mesh::Channel { .. }) => FailureKind::Unavailable,
         _ => error.downcast_ref::<Failure>().map_or(FailureKind::Failed, |failure| failure.kind),
     }
 }

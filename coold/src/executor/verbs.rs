@@ -22,8 +22,16 @@ use crate::{
     runtime::Runtime,
 };
 
-const RUNTIME_VERBS: [&str; 7] =
-    ["images.", "containers.", "volumes.", "networks.", "firewall.", "ingress.", "host.containers"];
+const RUNTIME_VERBS: [&str; 8] = [
+    "images.",
+    "builds.",
+    "containers.",
+    "volumes.",
+    "networks.",
+    "firewall.",
+    "ingress.",
+    "host.containers",
+];
 
 pub struct Verbs {
     pub replica: Replica,
@@ -39,7 +47,10 @@ pub struct Verbs {
 impl Verbs {
     pub fn offered(&self) -> impl Iterator<Item = &'static str> {
         let needs_runtime = |verb: &str| RUNTIME_VERBS.iter().any(|family| verb.starts_with(family));
-        VERBS.iter().copied().filter(move |verb| self.runtime.is_some() || !needs_runtime(verb))
+        VERBS.iter().copied().filter(move |verb| match &self.runtime {
+            Some(runtime) => runtime.builder.is_some() || !verb.starts_with("builds."),
+            None => !needs_runtime(verb),
+        })
     }
 
     pub async fn perform(&self, command: &Command, call: &Call) -> Result<Bytes> {
@@ -48,11 +59,19 @@ impl Verbs {
             let message = || format!("primitive {verb} is not supported by host: it runs with --no-runtime");
             self.runtime.as_deref().ok_or_else(|| Failure::new(FailureKind::Invalid, message()))
         };
+        let builder = || {
+            let message = || format!("primitive {verb} is not supported by host: `builder` is not set");
+            runtime()?.builder.as_ref().ok_or_else(|| Failure::new(FailureKind::Invalid, message()))
+        };
         match command {
             Command::ImagesPull(it) => reply(it, runtime()?.images.pull(it, call).await?),
             Command::ImagesList(it) => reply(it, runtime()?.images.list().await?),
             Command::ImagesDelete(it) => reply(it, runtime()?.images.delete(it).await?),
             Command::ImagesPrune(it) => reply(it, runtime()?.images.prune(it).await?),
+            Command::ImagesShare(it) => reply(it, runtime()?.shares.share(it, call).await?),
+            Command::ImagesFetch(it) => reply(it, runtime()?.receiver.fetch(it, call).await?),
+            Command::BuildsRun(it) => reply(it, builder()?.run(it, call).await?),
+            Command::BuildsPrune(it) => reply(it, builder()?.prune(it).await?),
             Command::ContainersCreate(it) => reply(it, runtime()?.containers.create(it).await?),
             Command::ContainersStart(it) => reply(it, runtime()?.containers.start(&it.id).await?),
             Command::ContainersStop(it) => reply(it, runtime()?.containers.stop(it).await?),
@@ -78,6 +97,7 @@ impl Verbs {
             Command::FirewallReconcile(it) => reply(it, runtime()?.network.reconcile().await?),
             Command::IngressApply(it) => reply(it, runtime()?.ingress.apply(it).await?),
             Command::IngressStop(it) => reply(it, runtime()?.ingress.stop().await?),
+            Command::IngressFiles(it) => reply(it, runtime()?.ingress.files(it).await?),
             Command::HostInfo(it) => reply(it, self.machine.describe(self.fences.all()).await?),
             Command::HostStats(it) => reply(it, self.machine.usage().await?),
             Command::HostContainers(it) => reply(it, runtime()?.containers.usage(it).await?),

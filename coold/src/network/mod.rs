@@ -35,6 +35,7 @@ use ipnet::Ipv4Net;
 pub use self::{
     bridge::{has_bridge, mac_text, release_bridge},
     knock::knock,
+    wireguard::run_userspace,
 };
 use self::{
     firewall::Firewall, guard::Guard, links::Links, mtu::Underlay, netlink::Notices, networks::Networks,
@@ -46,29 +47,12 @@ pub const PODMAN_NETWORK: &str = "coolmesh";
 pub const BRIDGE: &str = "coolmesh0";
 pub const TUNNEL: &str = "coolmesh-wg";
 
-/// What a process that outlives the agent is for.
-#[derive(clap::Subcommand)]
-pub enum Role {
-    /// Be the WireGuard device, where the kernel has none
-    Wireguard,
-    /// Hold the DNS sockets, and answer on them while the agent is away
-    Dns { orders: String },
-}
-
-impl Role {
-    pub fn run(self) -> Result<()> {
-        match self {
-            Self::Wireguard => wireguard::run_userspace(),
-            Self::Dns { orders } => standby::run(&orders),
-        }
-    }
-}
-
 /// Where this host stands in the overlay.
 #[derive(Debug, Clone, Copy)]
 struct Overlay {
     pool: Ipv4Net,
     subnet: Ipv4Net,
+    mesh_port: u16,
 }
 
 pub struct Network {
@@ -94,7 +78,8 @@ impl Network {
         podman: &Podman,
     ) -> Result<Arc<Self>> {
         let (links, link_changes) = (Links::open()?, Notices::of_links()?);
-        let overlay @ Overlay { pool, subnet } = Overlay { pool: enrolment.pool, subnet: enrolment.subnet };
+        let overlay @ Overlay { pool, subnet, .. } =
+            Overlay { pool: enrolment.pool, subnet: enrolment.subnet, mesh_port: settings.mesh_port() };
         if let Some(taken) = links.route_within(pool, &[BRIDGE, TUNNEL]).await? {
             bail!("this host already routes {taken}, which lies in the cluster's pool {pool}");
         }

@@ -30,6 +30,7 @@ pub struct State {
     pub exit_code: i32,
     pub started_at: String,
     pub finished_at: String,
+    pub pid: Option<i32>,
     /// The process that writes the container's log.
     pub conmon_pid: Option<i32>,
     health: Option<Health>,

@@ -9,8 +9,12 @@ use coolmesh_schema::{
 };
 use reqwest::{Method, header::HeaderValue};
 use serde::Deserialize;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio_util::io::ReaderStream;
 
-use super::{JsonLines, Podman, optional, or_default, send};
+use super::{JsonLines, Podman, broken, optional, or_default, send};
+
+const ARCHIVE_LIMIT: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -21,6 +25,16 @@ pub struct Image {
     pub repo_digests: Option<Vec<String>>,
     #[serde(default)]
     pub config: ImageConfig,
+    #[serde(rename = "RootFS")]
+    pub root_fs: RootFs,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct RootFs {
+    /// The digests of its uncompressed layers.
+    #[serde(default, deserialize_with = "or_default")]
+    pub layers: Vec<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -127,6 +141,22 @@ impl Podman {
     pub async fn import_image(&self, image: &ImageRef, files: Vec<u8>) -> Result<()> {
         let request = self.request(Method::POST, "/images/import").query(&[("reference", image.to_string())]);
         send(request.header("content-type", "application/x-tar").body(files)).await.map(drop)
+    }
+
+    /// As a Docker archive.
+    pub async fn save_image(&self, id: &str, out: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
+        let request = self.request(Method::GET, &format!("/images/{id}/get?format=docker-archive"));
+        let mut response = send(request.timeout(ARCHIVE_LIMIT)).await?;
+        while let Some(chunk) = response.chunk().await.map_err(broken)? {
+            out.write_all(&chunk).await?;
+        }
+        Ok(out.flush().await?)
+    }
+
+    pub async fn load_images(&self, archive: impl AsyncRead + Send + 'static) -> Result<()> {
+        let body = reqwest::Body::wrap_stream(ReaderStream::with_capacity(archive, 128 << 10));
+        let request = self.request(Method::POST, "/images/load").header("content-type", "application/x-tar");
+        send(request.body(body).timeout(ARCHIVE_LIMIT)).await.map(drop)
     }
 
     pub async fn list_images(&self) -> Result<Vec<ListedImage>> {

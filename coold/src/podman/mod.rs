@@ -22,7 +22,7 @@ pub use frames::{Channel, Frames, Pieces};
 pub use images::{Image, ImageConfig, ListedImage, image_name};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
-pub use service::{HostQuirks, Service, crun_can_work};
+pub use service::{HostQuirks, Service, crun_can_work, runtime_flag};
 pub use spec::Mount;
 pub use system::Stats;
 pub use volumes::ListedVolume;

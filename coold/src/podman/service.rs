@@ -35,9 +35,7 @@ impl Service {
             command.args(["--cgroup-manager=cgroupfs", "--events-backend=file"]);
         }
         // Only the service's own flag counts: the API ignores a container's `oci_runtime`.
-        if !crun_can_work() && process::find("runc").is_some() {
-            command.arg("--runtime=runc");
-        }
+        command.args(runtime_flag());
         // It warns of every event stream that ends, which would fill its log.
         command.arg("--log-level=error");
         command.args(["system", "service", "--time=0"]).arg(format!("unix://{}", self.socket.display()));
@@ -82,6 +80,11 @@ impl HostQuirks {
 
 fn v2_controllers() -> Option<String> {
     std::fs::read_to_string("/sys/fs/cgroup/cgroup.controllers").ok()
+}
+
+/// What has Podman use runc where crun cannot work.
+pub fn runtime_flag() -> Option<&'static str> {
+    (!crun_can_work() && process::find("runc").is_some()).then_some("--runtime=runc")
 }
 
 /// crun refuses a hybrid cgroup tree, and on v2 it insists on raising its memory-lock limit.

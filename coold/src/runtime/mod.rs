@@ -1,5 +1,6 @@
 //! Everything that needs Podman and root.
 
+mod builder;
 mod containers;
 mod gate;
 mod images;
@@ -7,10 +8,12 @@ mod ingress;
 mod leases;
 mod logs;
 mod observer;
+mod own_image;
 mod policy;
 mod record;
 mod sink;
 mod spec;
+mod transfer;
 mod volumes;
 
 use std::{
@@ -23,7 +26,16 @@ use anyhow::{Context, Result, ensure};
 use coolmesh_schema::{enrolment::Enrolment, primitives::SearchDomain};
 use tokio::{sync::OnceCell, task::JoinSet};
 
-use self::{containers::Containers, gate::Gate, images::Images, ingress::Ingress, volumes::Volumes};
+pub use self::builder::{Capacity, sandbox};
+use self::{
+    builder::Builder,
+    containers::Containers,
+    gate::Gate,
+    images::Images,
+    ingress::Ingress,
+    transfer::{Receiver, Shares},
+    volumes::Volumes,
+};
 use crate::{
     data_dir::{self, DataDir, Entry},
     discovery::Registry,
@@ -35,6 +47,10 @@ use crate::{
 
 pub struct Runtime {
     pub images: Images,
+    pub shares: Arc<Shares>,
+    pub receiver: Receiver,
+    /// Only on a host whose settings offer it.
+    pub builder: Option<Builder>,
     pub containers: Arc<Containers>,
     pub network: Arc<Network>,
     pub ingress: Ingress,
@@ -84,12 +100,24 @@ impl Runtime {
         }
         let images = Images { podman: podman.clone() };
         let ingress = Ingress::open(folder.join("ingress"), settings, containers.clone(), images.clone())?;
+        let shares = Shares::open(folder.join("shares"), podman.clone())?;
+        let receiver = Receiver { podman: podman.clone(), mesh: registry.mesh().clone() };
 
+        tasks.spawn(shares.clone().serve(registry.mesh().clone()));
         tasks.spawn(network.clone().keep_up());
         tasks.spawn(observer::run(service, containers.clone(), registry.mesh().recoveries()));
         containers.resume(has_rebooted).await;
+        let builder = match settings.build_capacity()? {
+            Some(capacity) => Some(
+                Builder::open(folder.join("builds"), capacity, podman.clone(), containers.clone()).await?,
+            ),
+            None => None,
+        };
         Ok(Arc::new(Self {
             images,
+            shares,
+            receiver,
+            builder,
             containers,
             network,
             ingress,
@@ -135,6 +163,8 @@ pub fn check_ports(settings: &Settings) -> Result<()> {
     let (ingress, mesh, tunnel) =
         (settings.ingress_port().get(), settings.mesh_port(), settings.wireguard_port());
     TcpListener::bind((any, ingress)).with_context(|| taken("TCP", ingress, "--ingress-port"))?;
+    let tls = settings.ingress_tls_port().get();
+    TcpListener::bind((any, tls)).with_context(|| taken("TCP", tls, "--ingress-tls-port"))?;
     UdpSocket::bind((any, mesh)).with_context(|| taken("UDP", mesh, "--mesh-port"))?;
     UdpSocket::bind((any, tunnel)).with_context(|| taken("UDP", tunnel, "--wireguard-port"))?;
     Ok(())
@@ -153,7 +183,7 @@ pub async fn remove(dir: &DataDir, settings: &Settings) -> Result<()> {
     for container in service.podman.containers_labelled(record::LABEL).await? {
         optional(service.podman.remove_container(&container.id.parse()?, true).await)?;
     }
-    ingress::remove_made_images(&service.podman).await?;
+    own_image::remove_all(&service.podman).await?;
     network::remove(&folder, &service.podman).await?;
     service.stop().await
 }

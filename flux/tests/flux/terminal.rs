@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 
 use crate::rig::{Host, Rig, call, head};
 
+/// How many of the largest inputs use up the first credit.
+const FILL: usize = coolmesh_schema::stream::INPUT_WINDOW as usize / MAX_INPUT_BYTES;
 const INPUT: &str = "/v1/coold/requests/1/input";
 
 async fn send(rig: &Rig, input: &Value) -> u16 {
@@ -50,8 +52,10 @@ async fn input_waits_for_the_hosts_credit_or_for_the_end_of_the_call() {
     let mut host = rig.join("a").await;
     let _lines = rig.stream(call("1", json!({}))).await;
     let sent = host.request().await.call;
-    assert_eq!(send(&rig, &largest()).await, 204);
-    received(&mut host).await;
+    for _ in 0..FILL {
+        assert_eq!(send(&rig, &largest()).await, 204);
+        received(&mut host).await;
+    }
 
     let waiting = rig.post_json(INPUT, &json!("eof")).await;
     // This would get the input in place of its request, had that not been held back.
@@ -71,7 +75,9 @@ async fn input_gives_up_on_a_host_that_does_not_read_it() {
     let rig = Rig::start(&["--dispatch-timeout-secs=0.1"]).await;
     let _host = rig.join("a").await;
     let _lines = rig.stream(call("1", json!({}))).await;
-    assert_eq!(send(&rig, &largest()).await, 204);
+    for _ in 0..FILL {
+        assert_eq!(send(&rig, &largest()).await, 204);
+    }
     let refusal = rig.post_json(INPUT, &json!("eof")).await.refusal().await;
     assert_eq!(refusal, (503, "the host is not reading its input".into()));
 }

@@ -20,6 +20,7 @@ use rustls::{
     version::TLS13,
 };
 
+use super::channel;
 use crate::{
     Credentials, Error,
     protocol::{Digest, Holder, Trust, wire::ALPN},
@@ -45,6 +46,7 @@ pub struct Keys {
 pub struct Tls {
     pub server: quinn::ServerConfig,
     pub client: quinn::ClientConfig,
+    pub channel: quinn::ClientConfig,
 }
 
 impl Keys {
@@ -94,26 +96,31 @@ impl Keys {
                     .with_single_cert(chain.clone(), self.key.clone_key())
             })
             .map_err(about("TLS"))?;
-        server.alpn_protocols = vec![ALPN.into()];
+        server.alpn_protocols = vec![ALPN.into(), channel::ALPN.into()];
         // Every host has the same TLS name, so a session could be resumed with the wrong one.
         server.send_tls13_tickets = 0;
-        let mut client = rustls::ClientConfig::builder_with_provider(self.provider.clone())
+        let client = rustls::ClientConfig::builder_with_provider(self.provider.clone())
             .with_protocol_versions(&[&TLS13])
             .and_then(|tls| {
                 tls.with_root_certificates(self.roots.clone())
                     .with_client_auth_cert(chain, self.key.clone_key())
             })
             .map_err(about("TLS"))?;
-        client.alpn_protocols = vec![ALPN.into()];
+        let dialling = |protocol: &[u8]| {
+            let mut client = client.clone();
+            client.alpn_protocols = vec![protocol.into()];
+            let mut client = quinn::ClientConfig::new(Arc::new(
+                QuicClientConfig::try_from(client).map_err(about("QUIC"))?,
+            ));
+            client.transport_config(transport(Some(KEEP_ALIVE)));
+            Ok::<_, Error>(client)
+        };
 
         let mut server = quinn::ServerConfig::with_crypto(Arc::new(
             QuicServerConfig::try_from(server).map_err(about("QUIC"))?,
         ));
-        let mut client =
-            quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(client).map_err(about("QUIC"))?));
         server.transport_config(transport(None));
-        client.transport_config(transport(Some(KEEP_ALIVE)));
-        Ok(Tls { server, client })
+        Ok(Tls { server, client: dialling(ALPN)?, channel: dialling(channel::ALPN)? })
     }
 
     /// Settings under which a restarted host can reset the connections of its last run.

@@ -15,6 +15,7 @@ use quinn::{Connecting, Connection, ConnectionError, VarInt};
 use rustls::pki_types::CertificateDer;
 use tokio::{io::AsyncReadExt, sync::mpsc};
 
+use super::channel;
 use crate::{
     limits::MAX_FRAME_BYTES,
     protocol::{
@@ -31,6 +32,8 @@ const QUEUED_BYTES: usize = 8 << 20;
 pub enum Event {
     Connected(Connected, Link),
     DialFailed(SocketAddr),
+    /// It turned out to be no link.
+    Channel(Connection, HostId),
     Frame(LinkId, Vec<u8>),
     Datagram(LinkId, Bytes),
     Closed(LinkId, Option<Reason>),
@@ -77,6 +80,9 @@ pub async fn run(
         }
         return;
     };
+    if channel::is_channel(&connection) {
+        return drop(events.send(Event::Channel(connection, host)).await);
+    }
     let (frames, outgoing) = mpsc::channel(QUEUED_FRAMES);
     let queued = Arc::new(AtomicUsize::new(0));
     let made = Connected {
@@ -113,7 +119,7 @@ pub async fn run(
     );
 }
 
-async fn handshake(connecting: Connecting, dialled: bool) -> Option<(Connection, HostId)> {
+pub async fn handshake(connecting: Connecting, dialled: bool) -> Option<(Connection, HostId)> {
     let remote = connecting.remote_address();
     let connection = match tokio::time::timeout(HANDSHAKE_TIMEOUT, connecting).await.ok()? {
         Ok(connection) => connection,

@@ -1,5 +1,6 @@
 //! The I/O around the protocol: one thread for QUIC and the overlay, one for SQLite and the replica.
 
+pub mod channel;
 pub mod keys;
 mod link;
 pub mod network;
@@ -26,6 +27,7 @@ pub struct Shared {
     pub stats: Mutex<Stats>,
     pub recoveries: watch::Sender<u64>,
     pub duplicate: AtomicBool,
+    pub channels: channel::Channels,
     started: Instant,
 }
 
@@ -59,6 +61,7 @@ impl Shared {
             stats: Mutex::default(),
             recoveries: watch::Sender::default(),
             duplicate: AtomicBool::new(false),
+            channels: channel::Channels::new(),
             started: Instant::now(),
         }
     }

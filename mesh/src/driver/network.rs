@@ -26,7 +26,7 @@ use crate::{
     Departure, Error,
     limits::MAX_LINKS,
     protocol::{
-        ToOverlay,
+        Key, ToOverlay,
         overlay::{LinkId, Output, Overlay},
         wire::Reason,
     },
@@ -45,10 +45,9 @@ pub enum Command {
 }
 
 /// What the handle may change at any time, without waiting.
-#[derive(Default)]
 pub struct Settings {
     pub seeds: Vec<SocketAddr>,
-    pub tls: Option<Arc<Tls>>,
+    pub tls: Arc<Tls>,
 }
 
 pub struct Network {
@@ -62,21 +61,20 @@ pub struct Network {
     shared: Arc<Shared>,
 }
 
-pub fn listen(address: SocketAddr, keys: &Keys, tls: Tls, runtime: &Runtime) -> Result<Endpoint, Error> {
+pub fn listen(address: SocketAddr, keys: &Keys, tls: &Tls, runtime: &Runtime) -> Result<Endpoint, Error> {
     let _entered = runtime.enter();
-    let mut endpoint = UdpSocket::bind(address)
+    UdpSocket::bind(address)
         .and_then(|socket| {
-            Endpoint::new(keys.endpoint_config(), Some(tls.server), socket, Arc::new(TokioRuntime))
+            Endpoint::new(keys.endpoint_config(), Some(tls.server.clone()), socket, Arc::new(TokioRuntime))
         })
-        .map_err(|cause| Error::Listen { address, cause })?;
-    endpoint.set_default_client_config(tls.client);
-    Ok(endpoint)
+        .map_err(|cause| Error::Listen { address, cause })
 }
 
 /// Even after a panic, neither thread outlives the other.
 impl Drop for Network {
     fn drop(&mut self) {
         self.replica.stop();
+        self.shared.channels.set_dialler(None);
     }
 }
 
@@ -135,10 +133,9 @@ impl Network {
 
     pub fn apply(&mut self, settings: &Settings) {
         self.overlay.add_seeds(settings.seeds.iter().copied(), self.shared.now());
-        if let Some(tls) = &settings.tls {
-            self.endpoint.set_server_config(Some(tls.server.clone()));
-            self.endpoint.set_default_client_config(tls.client.clone());
-        }
+        self.endpoint.set_server_config(Some(settings.tls.server.clone()));
+        self.endpoint.set_default_client_config(settings.tls.client.clone());
+        self.shared.channels.set_dialler(Some((self.endpoint.clone(), settings.tls.channel.clone())));
         self.carry_out();
     }
 
@@ -150,6 +147,11 @@ impl Network {
                 self.overlay.handle_connected(made, now);
             }
             Event::DialFailed(address) => self.overlay.handle_dial_failed(address, now),
+            // An evicted host's certificate is still good, but it is no member.
+            Event::Channel(connection, host) if self.overlay.state_of(Key::of(&host)).is_some() => {
+                self.shared.channels.admit(connection, host);
+            }
+            Event::Channel(..) => {}
             Event::Frame(link, frame) => self.overlay.handle_frame(link, &frame, now),
             Event::Datagram(link, datagram) => self.overlay.handle_datagram(link, &datagram, now),
             Event::Closed(link, reason) => {

@@ -160,3 +160,29 @@ async fn an_unknown_frame_is_skipped_and_an_oversized_one_is_refused_by_name() {
     assert_eq!(refusal(&connection).await, Some(Reason::FrameTooLarge));
     a.reach(&b.put("x", 1).await).await;
 }
+
+#[tokio::test]
+async fn a_channel_joins_two_members_and_nobody_else() {
+    let cluster = Cluster::new();
+    let [a, b, c] = cluster.hosts().await;
+    let stranger = Cluster::new().start(1, &[]).await;
+    assert!(stranger.open_channel(a.id(), a.address()).await.is_err());
+    let wrong = b.open_channel(c.id(), a.address()).await.map(drop).unwrap_err();
+    assert!(wrong.to_string().contains("it is h0 that answers"), "{wrong}");
+    a.evict(Eviction::sign(&cluster.authority, c.id().clone()).unwrap()).await.unwrap();
+    until("it is no member", || a.state_of(&c).is_none()).await;
+    assert!(async { c.open_channel(a.id(), a.address()).await?.receiver().await }.await.is_err());
+
+    let (dialled, sent) = (a.open_channel(b.id(), b.address()).await.unwrap(), vec![7; 3 << 20]);
+    let send = async {
+        let mut stream = dialled.sender().await.unwrap();
+        stream.write_all(&sent).await.unwrap();
+        stream.finish().unwrap();
+    };
+    let receive = async {
+        let accepted = b.accept_channel().await;
+        (accepted.receiver().await.unwrap().read_to_end(4 << 20).await.unwrap(), accepted.peer)
+    };
+    let ((), (received, peer)) = tokio::join!(send, receive);
+    assert!(received == sent && peer == *a.id());
+}

@@ -3,6 +3,7 @@ use serde::{Deserialize, Serialize};
 use super::{FieldError, Validate, require};
 use crate::{
     image::{ImageRef, ImageSelector},
+    names::HostId,
     secret::Secret,
 };
 
@@ -85,11 +86,54 @@ pub struct ImagesPrune {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pruned {
-    /// The images' ids.
+    /// The images' ids, or the caches' names.
     pub deleted: Vec<String>,
     pub output: String,
 }
 
+/// Readies an image for other hosts to fetch, until none has asked for ten minutes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImagesShare {
+    pub reference: ImageRef,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shared {
+    /// Being in the cluster is not enough to read another host's images: it takes this too.
+    pub ticket: Secret,
+}
+
+/// Copies an image that another host shares, but for the layers that this one has.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImagesFetch {
+    pub host: HostId,
+    pub ticket: Secret,
+    /// The image's id. Whatever else the other host sends is refused.
+    pub digest: String,
+    /// The `localhost/` tag that it gets here.
+    pub image: ImageRef,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fetched {
+    pub layers: usize,
+    pub copied_layers: usize,
+    /// Before compression.
+    pub copied_bytes: u64,
+}
+
+impl Validate for ImagesFetch {
+    fn validate(&self) -> Result<(), FieldError> {
+        require(self.image.is_local() && self.image.tag().is_some(), "image", "give localhost/<name>:<tag>")?;
+        require(
+            self.image.at_digest(&self.digest).is_ok(),
+            "digest",
+            "give 'sha256:' and 64 hexadecimal digits",
+        )
+    }
+}
+
+impl Validate for ImagesShare {}
 impl Validate for ImagesPull {}
 impl Validate for ImagesList {}
 impl Validate for ImagesDelete {}

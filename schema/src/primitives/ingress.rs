@@ -1,14 +1,24 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::{FieldError, Validate, require};
-use crate::{checked_string, names::Namespace};
+use crate::{
+    checked_string,
+    names::{Namespace, RelativePath},
+    pki::Fingerprint,
+    stream::Data,
+};
 
 pub const MAX_INGRESS_CONFIG_BYTES: usize = 1 << 20;
 /// For the main Caddyfile, and for each app's.
 pub const MAX_CADDYFILE_BYTES: usize = 256 << 10;
 pub const MAX_INGRESS_APPS: usize = 10_000;
+/// Where the ingress has the files of [`IngressFiles`].
+pub const INGRESS_FILES: &str = "/srv/ingress";
+pub const MAX_INGRESS_FILE_BYTES: usize = 64 << 10;
+/// For each list of one [`IngressFiles`].
+pub const MAX_INGRESS_FILE_CHANGES: usize = 1000;
 
 /// Runs Caddy with this configuration, its port 80 published on the host. An unchanged
 /// configuration reloads nothing, and one that Caddy rejects leaves the old one serving.
@@ -27,13 +37,16 @@ pub struct IngressApply {
     /// The network that a Caddyfile's ingress is on.
     #[serde(default = "default_network")]
     pub mesh_network: String,
+    /// Publishes its port 443 too.
+    #[serde(default)]
+    pub tls: bool,
 }
 
 impl IngressApply {
     /// With Caddy's native configuration.
     pub fn json(config: String) -> Self {
         let (kind, format) = (IngressKind::Caddy, IngressFormat::Json);
-        Self { kind, format, config, apps: Vec::new(), mesh_network: default_network() }
+        Self { kind, format, config, apps: Vec::new(), mesh_network: default_network(), tls: false }
     }
 
     fn validate_json(&self) -> Result<(), FieldError> {
@@ -119,6 +132,37 @@ pub struct IngressStop {
 }
 
 impl Validate for IngressStop {}
+
+/// Changes the files that the ingress can read while it runs, which takes no reload.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct IngressFiles {
+    /// Each appears whole, and before any is deleted.
+    pub put: BTreeMap<RelativePath, Data>,
+    pub delete: Vec<RelativePath>,
+    /// Has the reply list all that there are then.
+    pub list: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListedFiles {
+    /// The SHA-256 of each.
+    pub files: BTreeMap<RelativePath, Fingerprint>,
+}
+
+impl Validate for IngressFiles {
+    fn validate(&self) -> Result<(), FieldError> {
+        for (field, count) in [("put", self.put.len()), ("delete", self.delete.len())] {
+            require(
+                count <= MAX_INGRESS_FILE_CHANGES,
+                field,
+                &format!("give at most {MAX_INGRESS_FILE_CHANGES}"),
+            )?;
+        }
+        let fit = self.put.values().all(|content| content.0.len() <= MAX_INGRESS_FILE_BYTES);
+        require(fit, "put", &format!("a file may take {MAX_INGRESS_FILE_BYTES} bytes"))
+    }
+}
 
 #[cfg(test)]
 mod tests {

@@ -2,6 +2,7 @@
 //!
 //! On the wire a command is one JSON object: `type` holds the verb, and the rest are its fields.
 
+mod builds;
 mod containers;
 mod discovery;
 mod firewall;
@@ -13,6 +14,7 @@ mod manual;
 mod networks;
 mod volumes;
 
+pub use builds::*;
 pub use containers::*;
 pub use discovery::*;
 pub use firewall::*;
@@ -151,6 +153,10 @@ primitives! {
     Read "images.list" ImagesList -> Vec<ImageSummary>;
     Change "images.delete" ImagesDelete -> Output;
     Change "images.prune" ImagesPrune -> Pruned;
+    Change "images.share" ImagesShare -> Shared;
+    Change "images.fetch" ImagesFetch -> Fetched;
+    Change "builds.run" BuildsRun -> Built;
+    Change "builds.prune" BuildsPrune -> Pruned;
     Change "containers.create" ContainersCreate -> Created;
     Change "containers.start" ContainersStart -> Written;
     Change "containers.stop" ContainersStop -> Written;
@@ -174,6 +180,7 @@ primitives! {
     Change "firewall.reconcile" FirewallReconcile -> Output;
     Change "ingress.apply" | "apply_caddy_ingress" IngressApply -> Written;
     Change "ingress.stop" | "stop_caddy_ingress" IngressStop -> Written;
+    Change "ingress.files" IngressFiles -> ListedFiles;
     Read "host.info" HostInfo -> HostDescription;
     Read "host.stats" HostStats -> HostUsage;
     Read "host.containers" HostContainers -> Vec<ContainerUsage>;

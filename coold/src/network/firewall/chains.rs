@@ -23,7 +23,7 @@ pub fn render(overlay: Overlay, grants: &[Grant], published: &[Published]) -> St
 
 /// No packet between containers passes on the strength of its connection alone. Each, in either
 /// direction, is judged by how the connection was opened, so taking a rule away cuts it.
-fn forwarding(Overlay { pool, subnet }: Overlay, grants: &[Grant]) -> String {
+fn forwarding(Overlay { pool, subnet, .. }: Overlay, grants: &[Grant]) -> String {
     let allowed = allowed(grants, subnet);
     format!(
         r#"  chain allowed {{
@@ -89,8 +89,8 @@ fn allowed(grants: &[Grant], subnet: Ipv4Net) -> String {
     narrow.chain([wide]).collect()
 }
 
-fn own_traffic(Overlay { subnet, .. }: Overlay, published: &[Published]) -> String {
-    let gateway = gateway(subnet);
+fn own_traffic(Overlay { subnet, mesh_port, .. }: Overlay, published: &[Published]) -> String {
+    let (gateway, host_bits) = (gateway(subnet), subnet.hostmask());
     // Podman holds a published port on IPv6 too and never answers there. A reset sends clients to IPv4.
     let resets: String = (published.iter().flat_map(|(_, ports)| *ports))
         .filter(|port| port.protocol == PortProtocol::Tcp && port.host_ip.address().is_unspecified())
@@ -104,6 +104,7 @@ fn own_traffic(Overlay { subnet, .. }: Overlay, published: &[Published]) -> Stri
     icmp type echo-request accept
     iifname "{BRIDGE}" ip daddr {gateway} meta l4proto {{ tcp, udp }} th dport 53 accept
     iifname "{TUNNEL}" ip daddr {gateway} tcp dport {KNOCK_PORT} reject with tcp reset
+    iifname "{TUNNEL}" ip daddr {gateway} ip saddr & {host_bits} == 0.0.0.1 udp dport {mesh_port} accept comment "other gateways"
     drop
   }}
   chain input {{
@@ -121,7 +122,7 @@ fn own_traffic(Overlay { subnet, .. }: Overlay, published: &[Published]) -> Stri
 
 /// Netavark makes the same translations, but once they are flushed only tearing down each container's
 /// network brings them back. These come first.
-fn translation(Overlay { pool, subnet }: Overlay, published: &[Published]) -> String {
+fn translation(Overlay { pool, subnet, .. }: Overlay, published: &[Published]) -> String {
     let redirections: String = (published.iter())
         .flat_map(|(address, ports)| ports.iter().map(|port| redirect(port, *address)))
         .collect();

@@ -100,6 +100,11 @@ impl Containers {
         logs::read(inspected.log_file(), inspected.state.conmon_pid, request, call).await
     }
 
+    /// Where containers find DNS.
+    pub(super) fn gateway(&self) -> std::net::Ipv4Addr {
+        coolmesh_schema::network::gateway(self.site.subnet)
+    }
+
     pub(super) async fn find(&self, id: &ContainerName) -> Result<Option<Found>> {
         let inspected = optional(self.podman.inspect_container::<Inspected>(id).await)?;
         // Podman takes any prefix of an id, so a missing `db` could otherwise mean container db41….

@@ -8,32 +8,37 @@ use coolmesh_schema::{
     names::ContainerName,
     network::OPEN_INGRESS_LABEL,
     primitives::{
-        ContainersCreate, ContainersDelete, ContainersLogs, ContainersRestart, EnvVar, IngressApply,
-        IngressFormat, PortMapping, PortProtocol, RestartPolicy, Written,
+        ContainersCreate, ContainersDelete, ContainersLogs, ContainersRestart, EnvVar, INGRESS_FILES,
+        IngressApply, IngressFormat, PortMapping, PortProtocol, RestartPolicy, Written,
     },
 };
 
 use super::{
     admin::{self, Admin},
     config::SOCKET_FOLDER,
-    files, image,
+    files, image, served,
 };
 use crate::{
     call::Call,
     podman::{Mount, optional},
-    runtime::{containers::Containers, images::Images, spec},
-    settings::HTTP_PORT,
+    runtime::{containers::Containers, images::Images, own_image, spec},
+    settings::{HTTP_PORT, HTTPS_PORT},
     wait,
 };
 
 /// The parts of the ingress's folder, and where and how the container has each.
-pub const PARTS: [(&str, &str, &str); 3] =
-    [("config", files::MOUNT, "ro"), ("run", SOCKET_FOLDER, "rw"), ("data", "/data", "rw")];
+pub const PARTS: [(&str, &str, &str); 4] = [
+    ("config", files::MOUNT, "ro"),
+    (served::FOLDER, INGRESS_FILES, "ro"),
+    ("run", SOCKET_FOLDER, "rw"),
+    ("data", "/data", "rw"),
+];
 
 pub struct Container {
     pub folder: PathBuf,
     pub image: ImageRef,
     pub port: NonZeroU16,
+    pub tls_port: NonZeroU16,
     pub containers: Arc<Containers>,
     pub images: Images,
 }
@@ -91,7 +96,7 @@ impl Container {
 
     async fn is_current(&self, apply: &IngressApply) -> Result<bool> {
         let Some(found) = self.containers.find(&ContainerName::ingress()).await? else { return Ok(false) };
-        let made_from = if image::is_made_here(&found.inspected.image_name) {
+        let made_from = if own_image::is_made_here(&found.inspected.image_name) {
             found.inspected.image_name.parse()?
         } else {
             self.image.clone()
@@ -107,12 +112,16 @@ impl Container {
         // At boot, podman-restart.service would start an `always` container before there is a firewall.
         request.restart_policy = RestartPolicy::UnlessStopped;
         request.labels.insert("io.coolmesh.ingress.image".into(), self.image.to_string());
-        request.ports.push(PortMapping {
-            host_ip: "".parse()?,
-            host_port: self.port,
-            container_port: HTTP_PORT,
-            protocol: PortProtocol::Tcp,
-        });
+        for (host_port, container_port) in
+            [(self.port, HTTP_PORT)].into_iter().chain(apply.tls.then_some((self.tls_port, HTTPS_PORT)))
+        {
+            request.ports.push(PortMapping {
+                host_ip: "".parse()?,
+                host_port,
+                container_port,
+                protocol: PortProtocol::Tcp,
+            });
+        }
         if apply.format == IngressFormat::Caddyfile {
             request.networks.push(apply.mesh_network.clone());
             request.labels.insert(OPEN_INGRESS_LABEL.into(), "true".into());

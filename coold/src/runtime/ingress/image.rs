@@ -1,21 +1,11 @@
 //! Caddy's image: pulled, or in a closed network made from the host's own binary.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use coolmesh_schema::{image::ImageRef, pki::Fingerprint};
+use coolmesh_schema::image::ImageRef;
 
-use crate::{podman::Podman, process};
-
-const MADE_HERE: &str = "localhost/coolmesh/caddy:";
-const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
-
-pub fn is_made_here(image: &str) -> bool {
-    image.starts_with(MADE_HERE)
-}
+use crate::{podman::Podman, process, runtime::own_image};
 
 pub async fn obtain(podman: &Podman, wanted: &ImageRef) -> Result<ImageRef> {
     if podman.inspect_image(wanted).await?.is_some() {
@@ -28,54 +18,5 @@ pub async fn obtain(podman: &Podman, wanted: &ImageRef) -> Result<ImageRef> {
     let binary =
         binary.with_context(|| format!("cannot pull {wanted}, and caddy is not installed: {error:#}"))?;
     tracing::info!("cannot pull {wanted} ({error:#}); making an image from {}", binary.display());
-    make(podman, binary).await.context("cannot make an image from the host's caddy")
-}
-
-async fn make(podman: &Podman, binary: PathBuf) -> Result<ImageRef> {
-    // ldd fails on a static binary, which needs no libraries.
-    let libraries = libraries(&process::run("ldd", &[&binary], "").await.unwrap_or_default());
-    let pack = move || archive(&binary, &libraries).map(|files| (Fingerprint::of(&files), files));
-    let (digest, files) = tokio::task::spawn_blocking(pack).await??;
-    let image = format!("{MADE_HERE}{}", &digest.to_string()[..12]).parse()?;
-    if podman.inspect_image(&image).await?.is_none() {
-        podman.import_image(&image, files).await?;
-    }
-    Ok(image)
-}
-
-/// The paths in the output of `ldd`.
-fn libraries(listing: &str) -> Vec<PathBuf> {
-    listing.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from).collect()
-}
-
-fn archive(binary: &Path, libraries: &[PathBuf]) -> Result<Vec<u8>> {
-    let mut tar = tar::Builder::new(Vec::new());
-    tar.mode(tar::HeaderMode::Deterministic);
-    tar.append_path_with_name(binary, "usr/bin/caddy")?;
-    let ca_bundle = Some(Path::new(CA_BUNDLE)).filter(|path| path.exists());
-    for path in libraries.iter().map(PathBuf::as_path).chain(ca_bundle) {
-        tar.append_path_with_name(path, path.strip_prefix("/")?)
-            .with_context(|| path.display().to_string())?;
-    }
-    Ok(tar.into_inner()?)
-}
-
-pub async fn remove_made_images(podman: &Podman) -> Result<()> {
-    for tag in podman.list_images().await?.into_iter().flat_map(|image| image.repo_tags.unwrap_or_default()) {
-        if is_made_here(&tag) {
-            podman.remove_image(&tag.parse()?, false).await?;
-        }
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_loader_and_each_library_are_taken_but_not_the_vdso() {
-        let listing = "\tlinux-vdso.so.1 (0x7ffd)\n\tlibc.so.6 => /lib/libc.so.6 (0x7f2a)\n\t/lib64/ld-linux.so.2 (0x7f2b)\n";
-        assert_eq!(libraries(listing), ["/lib/libc.so.6", "/lib64/ld-linux.so.2"].map(PathBuf::from));
-    }
+    own_image::make(podman, "caddy", binary).await.context("cannot make an image from the host's caddy")
 }

@@ -8,15 +8,15 @@ mod container;
 mod errors;
 mod files;
 mod image;
+mod served;
 
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Error, Result};
 use coolmesh_schema::{
     names::ContainerName,
-    primitives::{IngressApply, IngressFormat, Written},
+    primitives::{IngressApply, IngressFiles, IngressFormat, ListedFiles, Written},
 };
-pub use image::remove_made_images;
 use tokio::sync::Mutex;
 
 use self::{
@@ -33,6 +33,8 @@ pub struct Ingress {
     files: Files,
     admin: Admin,
     turn: Mutex<()>,
+    /// Apart from `turn`, which may be held while an image is pulled.
+    files_turn: Mutex<()>,
 }
 
 impl Ingress {
@@ -44,9 +46,10 @@ impl Ingress {
     ) -> Result<Self> {
         container::PARTS.iter().try_for_each(|(part, ..)| data_dir::make_dir(&folder.join(part)))?;
         let (files, admin) = (Files(folder.join("config")), Admin::new(&folder.join("run"))?);
-        let (image, port) = (settings.ingress_image(), settings.ingress_port());
-        let container = Container { folder, image, port, containers, images };
-        Ok(Self { container, files, admin, turn: Mutex::new(()) })
+        let (image, port, tls_port) =
+            (settings.ingress_image(), settings.ingress_port(), settings.ingress_tls_port());
+        let container = Container { folder, image, port, tls_port, containers, images };
+        Ok(Self { container, files, admin, turn: Mutex::new(()), files_turn: Mutex::new(()) })
     }
 
     pub async fn apply(&self, request: &IngressApply) -> Result<Written> {
@@ -62,9 +65,17 @@ impl Ingress {
         self.container.run(request, &self.admin).await.context(CANNOT_START)
     }
 
+    pub async fn files(&self, request: &IngressFiles) -> Result<ListedFiles> {
+        let _turn = self.files_turn.lock().await;
+        let (folder, request) = (self.container.folder.clone(), request.clone());
+        tokio::task::spawn_blocking(move || served::change(&folder, &request)).await?
+    }
+
     pub async fn stop(&self) -> Result<Written> {
         let _turn = self.turn.lock().await;
         self.remove().await?;
+        let left = self.files(&IngressFiles { list: true, ..IngressFiles::default() }).await?.files;
+        self.files(&IngressFiles { delete: left.into_keys().collect(), ..IngressFiles::default() }).await?;
         let position = self.container.containers.settle(&ContainerName::ingress()).await?;
         Ok(Written { output: String::new(), position })
     }
