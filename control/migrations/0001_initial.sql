@@ -6,9 +6,12 @@ CREATE TABLE installation (
     id BIGINT PRIMARY KEY CHECK (id = 1),
     revision BIGINT NOT NULL,
     last_id BIGINT NOT NULL,
+    -- The fence that controllers put on their commands. Each start raises the epoch.
+    fence_scope TEXT,
+    epoch BIGINT NOT NULL,
     keys_sealed TEXT
 );
-INSERT INTO installation (id, revision, last_id) VALUES (1, 0, 0);
+INSERT INTO installation (id, revision, last_id, epoch) VALUES (1, 0, 0, 0);
 
 CREATE TABLE teams (
     id BIGINT PRIMARY KEY,
@@ -49,6 +52,9 @@ CREATE TABLE servers (
     name TEXT,
     description TEXT,
     region TEXT NOT NULL,
+    labels_json TEXT NOT NULL,
+    -- It is given builds, and no replicas.
+    is_build_server BIGINT NOT NULL,
     join_hash TEXT NOT NULL UNIQUE,
     join_expires_at BIGINT NOT NULL,
     -- These three are set when it joins.
@@ -80,6 +86,8 @@ CREATE TABLE environments (
     name TEXT NOT NULL,
     description TEXT,
     namespace TEXT NOT NULL,
+    -- It was made for one preview, and is in no list.
+    is_preview BIGINT NOT NULL,
     created_at BIGINT NOT NULL,
     updated_at BIGINT NOT NULL,
     UNIQUE (project_uuid, name),
@@ -95,33 +103,92 @@ CREATE TABLE applications (
     description TEXT,
     service TEXT NOT NULL,
     spec_json TEXT NOT NULL,
+    settings_json TEXT NOT NULL,
+    secrets_sealed TEXT NOT NULL,
+    -- On a preview: the application, and the pull request, that it is of.
+    parent_uuid TEXT REFERENCES applications (uuid),
+    pull_request BIGINT,
     -- The deployment whose containers take its traffic.
     serving_uuid TEXT,
+    -- The release that serves, or that served until the application was stopped.
+    release_uuid TEXT,
     created_at BIGINT NOT NULL,
     updated_at BIGINT NOT NULL,
     UNIQUE (environment_uuid, name),
     UNIQUE (environment_uuid, service)
 );
 CREATE INDEX applications_by_team ON applications (team_id, id);
+CREATE UNIQUE INDEX previews ON applications (parent_uuid, pull_request);
 
--- An application holds the domains of its spec, of its serving release and of its unfinished deployments.
+-- An application holds the routes of its spec, of its serving release and of its unfinished deployments.
+-- All the routes of one name are one team's.
 CREATE TABLE domains (
-    name TEXT PRIMARY KEY,
-    application_uuid TEXT NOT NULL REFERENCES applications (uuid) ON DELETE CASCADE
+    name TEXT NOT NULL,
+    prefix TEXT NOT NULL,
+    application_uuid TEXT NOT NULL REFERENCES applications (uuid) ON DELETE CASCADE,
+    is_https BIGINT NOT NULL,
+    PRIMARY KEY (name, prefix)
 );
 CREATE INDEX domains_by_application ON domains (application_uuid);
 
+-- `scope` names the owner. Its id is also in one of the four columns that follow, so that the row goes with it.
 CREATE TABLE variables (
     uuid TEXT PRIMARY KEY,
     id BIGINT NOT NULL UNIQUE,
-    application_uuid TEXT NOT NULL REFERENCES applications (uuid) ON DELETE CASCADE,
+    scope TEXT NOT NULL,
+    team_id BIGINT REFERENCES teams (id) ON DELETE CASCADE,
+    project_uuid TEXT REFERENCES projects (uuid) ON DELETE CASCADE,
+    environment_uuid TEXT REFERENCES environments (uuid) ON DELETE CASCADE,
+    application_uuid TEXT REFERENCES applications (uuid) ON DELETE CASCADE,
     name TEXT NOT NULL,
     value_sealed TEXT NOT NULL,
+    is_literal BIGINT NOT NULL,
+    is_runtime BIGINT NOT NULL,
+    is_buildtime BIGINT NOT NULL,
     is_shown_once BIGINT NOT NULL,
     created_at BIGINT NOT NULL,
     updated_at BIGINT NOT NULL,
-    UNIQUE (application_uuid, name)
+    UNIQUE (scope, name)
 );
+CREATE INDEX variables_by_application ON variables (application_uuid);
+
+CREATE TABLE registries (
+    uuid TEXT PRIMARY KEY,
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    host TEXT NOT NULL,
+    username TEXT NOT NULL,
+    password_sealed TEXT NOT NULL,
+    updated_at BIGINT NOT NULL,
+    UNIQUE (team_id, host)
+);
+
+-- One server's copy of one of an application's volumes. It outlives the application.
+CREATE TABLE volumes (
+    uuid TEXT PRIMARY KEY,
+    id BIGINT NOT NULL UNIQUE,
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    application_uuid TEXT REFERENCES applications (uuid) ON DELETE SET NULL,
+    server_uuid TEXT NOT NULL REFERENCES servers (uuid),
+    name TEXT NOT NULL,
+    name_on_host TEXT NOT NULL,
+    -- Its deletion was asked for. The row goes once the server has done it.
+    is_doomed BIGINT NOT NULL,
+    created_at BIGINT NOT NULL
+);
+CREATE INDEX volumes_by_application ON volumes (application_uuid);
+
+CREATE TABLE connections (
+    uuid TEXT PRIMARY KEY,
+    id BIGINT NOT NULL UNIQUE,
+    source_uuid TEXT NOT NULL REFERENCES applications (uuid) ON DELETE CASCADE,
+    target_uuid TEXT NOT NULL REFERENCES applications (uuid) ON DELETE CASCADE,
+    protocol TEXT NOT NULL,
+    -- With none, the target's own port.
+    port BIGINT,
+    created_at BIGINT NOT NULL
+);
+CREATE INDEX connections_by_source ON connections (source_uuid);
+CREATE INDEX connections_by_target ON connections (target_uuid);
 
 CREATE TABLE releases (
     uuid TEXT PRIMARY KEY,
@@ -129,8 +196,16 @@ CREATE TABLE releases (
     number BIGINT NOT NULL,
     spec_json TEXT NOT NULL,
     env_sealed TEXT NOT NULL,
-    -- Set once, by the first pull. Nothing else in a release changes.
+    image TEXT NOT NULL,
+    -- Set once, by the first pull or by the build. Nothing else that a release runs with changes.
     digest TEXT,
+    -- These come from its build.
+    commit_id TEXT,
+    architecture TEXT,
+    builder_uuid TEXT,
+    -- Set once, when it first takes all of the traffic. A rollback from it leads to `previous_uuid`.
+    served_at BIGINT,
+    previous_uuid TEXT,
     created_at BIGINT NOT NULL,
     UNIQUE (application_uuid, number)
 );
@@ -140,14 +215,24 @@ CREATE TABLE deployments (
     id BIGINT NOT NULL UNIQUE,
     application_uuid TEXT NOT NULL REFERENCES applications (uuid) ON DELETE CASCADE,
     release_uuid TEXT NOT NULL REFERENCES releases (uuid) ON DELETE CASCADE,
+    kind TEXT NOT NULL,
+    is_webhook BIGINT NOT NULL,
+    -- Its build uses no cache.
+    is_forced BIGINT NOT NULL,
+    -- The release's, but with this deployment's number of replicas.
+    spec_json TEXT NOT NULL,
+    -- What its endpoints carry. It rises with every deployment that replaces the containers.
+    generation BIGINT NOT NULL,
     state TEXT NOT NULL,
+    -- The batch of replicas that the state is about, from 0.
+    batch BIGINT NOT NULL,
     error TEXT,
+    is_cancelled BIGINT NOT NULL,
     -- When the present step runs out of time; 0 while it waits for its turn.
     deadline_at BIGINT NOT NULL,
     plan_json TEXT NOT NULL,
     -- It reached cutover, so its containers may have been given traffic.
     is_exposed BIGINT NOT NULL,
-    is_restart BIGINT NOT NULL,
     -- The deployment that it took the traffic from, and must remove.
     replaced_uuid TEXT,
     created_at BIGINT NOT NULL,
@@ -167,3 +252,118 @@ CREATE TABLE deployment_logs (
     created_at BIGINT NOT NULL,
     PRIMARY KEY (deployment_uuid, seq)
 );
+
+CREATE TABLE events (
+    id BIGINT PRIMARY KEY,
+    application_uuid TEXT NOT NULL REFERENCES applications (uuid) ON DELETE CASCADE,
+    deployment_uuid TEXT,
+    kind TEXT NOT NULL,
+    message TEXT NOT NULL,
+    created_at BIGINT NOT NULL
+);
+CREATE INDEX events_by_application ON events (application_uuid, id);
+
+-- Every image that was pulled for a release, even of an application that is gone. Only these are collected.
+CREATE TABLE pulled_images (
+    cluster_uuid TEXT NOT NULL REFERENCES clusters (uuid),
+    image TEXT NOT NULL,
+    PRIMARY KEY (cluster_uuid, image)
+);
+
+CREATE TABLE private_keys (
+    uuid TEXT PRIMARY KEY,
+    id BIGINT NOT NULL UNIQUE,
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    name TEXT NOT NULL,
+    description TEXT,
+    public_key TEXT,
+    key_sealed TEXT NOT NULL,
+    created_at BIGINT NOT NULL
+);
+
+-- A gzipped tar. It is here and not in a file, so that whichever node runs the controllers has it.
+CREATE TABLE uploads (
+    uuid TEXT PRIMARY KEY,
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    application_uuid TEXT REFERENCES applications (uuid) ON DELETE CASCADE,
+    -- Its application has another source by now.
+    is_replaced BIGINT NOT NULL,
+    created_at BIGINT NOT NULL
+);
+
+CREATE TABLE upload_chunks (
+    uuid TEXT PRIMARY KEY,
+    upload_uuid TEXT NOT NULL REFERENCES uploads (uuid) ON DELETE CASCADE,
+    seq BIGINT NOT NULL,
+    bytes_sealed TEXT NOT NULL,
+    UNIQUE (upload_uuid, seq)
+);
+
+CREATE TABLE certificates (
+    uuid TEXT PRIMARY KEY,
+    id BIGINT NOT NULL UNIQUE,
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    coverage_json TEXT NOT NULL,
+    bundle_sealed TEXT NOT NULL
+);
+
+CREATE TABLE acme_accounts (
+    directory TEXT PRIMARY KEY,
+    credentials_sealed TEXT NOT NULL
+);
+
+-- The certificate that a domain is waiting for. Each part is stored before the authority is told of it.
+CREATE TABLE acme_orders (
+    domain TEXT PRIMARY KEY,
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    url TEXT,
+    request_key_sealed TEXT NOT NULL,
+    token TEXT,
+    answer TEXT,
+    error TEXT,
+    failures BIGINT NOT NULL,
+    attempt_at BIGINT NOT NULL
+);
+
+CREATE TABLE deliveries (
+    id BIGINT PRIMARY KEY,
+    application_uuid TEXT NOT NULL REFERENCES applications (uuid) ON DELETE CASCADE,
+    forge TEXT NOT NULL,
+    event TEXT NOT NULL,
+    -- Of the body, which is all that a signature covers.
+    digest TEXT NOT NULL,
+    outcome TEXT NOT NULL,
+    message TEXT NOT NULL,
+    deployment_uuid TEXT,
+    created_at BIGINT NOT NULL
+);
+CREATE INDEX deliveries_by_application ON deliveries (application_uuid, id);
+
+CREATE TABLE schedules (
+    uuid TEXT PRIMARY KEY,
+    id BIGINT NOT NULL UNIQUE,
+    application_uuid TEXT NOT NULL REFERENCES applications (uuid) ON DELETE CASCADE,
+    task_json TEXT NOT NULL,
+    -- Absent while it is disabled.
+    next_at BIGINT,
+    created_at BIGINT NOT NULL,
+    updated_at BIGINT NOT NULL
+);
+CREATE INDEX schedules_by_application ON schedules (application_uuid);
+CREATE INDEX schedules_by_time ON schedules (next_at);
+
+CREATE TABLE runs (
+    uuid TEXT PRIMARY KEY,
+    id BIGINT NOT NULL UNIQUE,
+    schedule_uuid TEXT NOT NULL REFERENCES schedules (uuid) ON DELETE CASCADE,
+    -- The deployment whose release it runs in, its container, and the task as it was; null if it was skipped.
+    job_json TEXT NOT NULL,
+    status TEXT NOT NULL,
+    message TEXT NOT NULL,
+    exit_code BIGINT,
+    created_at BIGINT NOT NULL,
+    -- Set once its container is gone, and no sooner, since the next run must not overlap it.
+    finished_at BIGINT
+);
+CREATE INDEX runs_by_schedule ON runs (schedule_uuid, id);
+CREATE INDEX runs_by_end ON runs (finished_at);

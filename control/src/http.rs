@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// For a request's head, and again for its body.
-const READ_DEADLINE: Duration = Duration::from_secs(20);
+pub const READ_DEADLINE: Duration = Duration::from_secs(20);
 
 /// Handles up to `limit` connections at once; the rest wait in the kernel's backlog. Dropping it ends them all.
 pub async fn accept<F>(listener: TcpListener, limit: usize, handle: impl Fn(TcpStream) -> F)
@@ -56,7 +56,8 @@ pub async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static
         .timer(TokioTimer::new())
         .header_read_timeout(READ_DEADLINE)
         .max_buf_size(64 << 10)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+        .with_upgrades();
     if let Err(error) = connection.await {
         tracing::debug!(%error, "a connection ended early");
     }

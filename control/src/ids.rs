@@ -27,6 +27,14 @@ ids! {
     VariableId "variable id",
     ReleaseId "release id",
     DeploymentId "deployment id",
+    RegistryId "registry id",
+    VolumeId "volume id",
+    ConnectionId "connection id",
+    KeyId "key id",
+    UploadId "upload id",
+    CertificateId "certificate id",
+    ScheduleId "schedule id",
+    RunId "run id",
 }
 
 /// Teams have only a number.

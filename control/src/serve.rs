@@ -2,18 +2,19 @@
 
 use std::{
     net::{Ipv6Addr, SocketAddr},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
-use anyhow::{Context as _, bail, ensure};
-use tokio::{net::TcpListener, task::JoinSet};
+use anyhow::{Context as _, anyhow, ensure};
+use tokio::{net::TcpListener, sync::Semaphore, task::JoinSet, time::sleep};
 
 use crate::{
+    acme::{self, AcmeOptions},
     api, deploy, enrol,
     fleet::{self, Fleet},
     flux::Flux,
-    http, setup,
+    http, schedule, setup,
     store::{Keys, Store},
     timing::Timing,
 };
@@ -30,6 +31,9 @@ pub struct ServeOptions {
     pub advertise: String,
     pub flux_socket: PathBuf,
     pub flux_port: u16,
+    pub acme: AcmeOptions,
+    /// The percentage of a host's disk past which old images and build caches are removed.
+    pub disk_threshold: u8,
 }
 
 /// What every handler and controller works with.
@@ -39,6 +43,10 @@ pub(crate) struct Context {
     pub flux: Flux,
     pub fleet: Fleet,
     pub timing: Timing,
+    /// One for each terminal, followed log and upload, all of which hold a connection for long.
+    pub sessions: Arc<Semaphore>,
+    pub disk_threshold: u8,
+    pub data_dir: Arc<Path>,
     /// As hosts dial it.
     pub enrolment_address: Arc<str>,
 }
@@ -49,6 +57,7 @@ pub(crate) struct Bound {
     pub api: TcpListener,
     pub enrolment: TcpListener,
     keys: Keys,
+    acme: AcmeOptions,
     flux_address: String,
 }
 
@@ -63,18 +72,30 @@ impl Bound {
         let (store, keys) = setup::open(&options.data_dir).await?;
         let api = bind("the API", options.listen).await?;
         let enrolment = bind("enrolment", options.enrolment_listen).await?;
+        // Only with the ports in hand, so that a second start by mistake does not depose the first.
+        let fence = store.raise_epoch().await?;
         let context = Context {
             store,
-            flux: Flux::new(&options.flux_socket)?,
+            flux: Flux::new(&options.flux_socket, fence)?,
+            sessions: Semaphore::new(MAX_API_CONNECTIONS / 4).into(),
+            disk_threshold: options.disk_threshold,
+            data_dir: options.data_dir.into(),
             fleet: Fleet::new(timing.reconnect),
             timing,
             enrolment_address: format!("{host}:{}", enrolment.local_addr()?.port()).into(),
         };
-        Ok(Self { context, api, enrolment, keys, flux_address: format!("{host}:{}", options.flux_port) })
+        Ok(Self {
+            context,
+            api,
+            enrolment,
+            keys,
+            acme: options.acme,
+            flux_address: format!("{host}:{}", options.flux_port),
+        })
     }
 
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let Self { context, api, enrolment, keys, flux_address } = self;
+        let Self { context, api, enrolment, keys, acme, flux_address } = self;
         tracing::info!(api = %api.local_addr()?, enrolment = &*context.enrolment_address, "serving");
         let issuer = enrol::Issuer::new(context.clone(), &keys, flux_address)?;
         let router = api::router(context.clone());
@@ -85,18 +106,25 @@ impl Bound {
         }));
         tasks.spawn(enrol::listen(enrolment, issuer));
         tasks.spawn(fleet::supervise(context.clone()));
+        tasks.spawn(deploy::run_deployments(context.clone()));
+        tasks.spawn(schedule::run_schedules(context.clone()));
+        tasks.spawn(acme::keep_certificates(context.clone(), acme));
         tasks.spawn(fleet::revoke(context.clone()));
-        tasks.spawn(deploy::schedule(context.clone()));
+        tasks.spawn(fleet::reclaim(context.clone()));
         let ended = tokio::select! {
-            () = shutdown => None,
-            ended = tasks.join_next() => ended,
+            () = shutdown => Ok(()),
+            () = superseded(&context) => Err(anyhow!("a later `coolmesh serve` has taken over the database")),
+            ended = tasks.join_next() => Err(anyhow!("a part of the control plane stopped: {ended:?}")),
         };
         tasks.shutdown().await;
         context.store.close().await;
-        match ended {
-            None => Ok(()),
-            Some(result) => bail!("a part of the control plane stopped: {result:?}"),
-        }
+        ended
+    }
+}
+
+async fn superseded(context: &Context) {
+    while !context.store.is_superseded().await.unwrap_or(false) {
+        sleep(context.timing.poll * 20).await;
     }
 }
 

@@ -32,16 +32,15 @@ pub struct Initialised {
     pub flux_certificate: PathBuf,
     pub flux_key: PathBuf,
     pub flux_jwt_key: PathBuf,
+    /// Where Flux should keep the tokens that are revoked.
+    pub flux_revocations: PathBuf,
 }
 
 /// Makes whatever the folder lacks, and keeps what it has.
 pub async fn init(data_dir: &Path) -> anyhow::Result<Initialised> {
     let flux = data_dir.join("flux");
     DirBuilder::new().recursive(true).mode(0o700).create(&flux).with_context(|| cannot("make", &flux))?;
-    let lock = File::open(data_dir).with_context(|| cannot("open", data_dir))?;
-    if lock.try_lock().is_err() {
-        bail!("another process is initialising {}", data_dir.display());
-    }
+    let _lock = lock(data_dir)?;
     let (key, database) = (data_dir.join(MASTER_KEY), data_dir.join(DATABASE));
     if !database.exists() {
         if !key.exists() {
@@ -63,6 +62,26 @@ pub(crate) async fn open(data_dir: &Path) -> anyhow::Result<(Store, Keys)> {
     }
     let (store, keys) = open_store(data_dir).await?;
     Ok((store, keys.with_context(unmade)?))
+}
+
+/// Puts every secret under a new master key, and returns how many there are. The file holds the old
+/// key beside the new for as long as anything may be under it, so a crash at any point loses nothing.
+pub(crate) async fn rotate_key(store: &Store, data_dir: &Path) -> anyhow::Result<usize> {
+    let (_lock, file, new) = (lock(data_dir)?, data_dir.join(MASTER_KEY), Vault::generate_key());
+    let old = read(&file)?.with_context(|| format!("the master key {} is missing", file.display()))?;
+    write(&file, &format!("{}\n{}", new.expose(), old.expose()))?;
+    let count = store.reseal(&new).await?;
+    write(&file, new.expose())?;
+    Ok(count)
+}
+
+/// Holds off any other change to the folder's keys until the file is dropped.
+fn lock(data_dir: &Path) -> anyhow::Result<File> {
+    let lock = File::open(data_dir).with_context(|| cannot("open", data_dir))?;
+    if lock.try_lock().is_err() {
+        bail!("{} is being initialised, or its master key rotated", data_dir.display());
+    }
+    Ok(lock)
 }
 
 async fn open_store(data_dir: &Path) -> anyhow::Result<(Store, Option<Keys>)> {
@@ -102,8 +121,9 @@ async fn fill(store: &Store, keys: Option<Keys>, data_dir: &Path) -> anyhow::Res
     };
     tx.commit().await?;
 
-    let [flux_certificate, flux_key, flux_jwt_key] =
-        ["flux/tls.crt", "flux/tls.key", "flux/jwt.pub"].map(|name| data_dir.join(name));
+    let [flux_certificate, flux_key, flux_jwt_key, flux_revocations] =
+        ["flux/tls.crt", "flux/tls.key", "flux/jwt.pub", "flux/revocations.json"]
+            .map(|name| data_dir.join(name));
     let jwt_key = KeyPair::from_pem(keys.jwt.expose())?.public_key_pem();
     // The JWT key is written last, so where it is right, the other two are whole and of this database.
     let is_ours = read(&flux_jwt_key)?.is_some_and(|found| found.expose() == jwt_key.trim());
@@ -114,7 +134,7 @@ async fn fill(store: &Store, keys: Option<Keys>, data_dir: &Path) -> anyhow::Res
         write(&flux_certificate, &identity.certificate)?;
         write(&flux_jwt_key, &jwt_key)?;
     }
-    Ok(Initialised { root_token, flux_certificate, flux_key, flux_jwt_key })
+    Ok(Initialised { root_token, flux_certificate, flux_key, flux_jwt_key, flux_revocations })
 }
 
 /// Less whatever an editor puts around the text.

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::{api::types::State, model::Spec};
+use crate::{
+    api::types::State,
+    model::{Hook, Spec},
+};
 
 /// The wait for an ordinary command's answer.
 pub const CALL: Duration = Duration::from_secs(30);
@@ -19,6 +22,10 @@ pub struct Timing {
     pub drain: Duration,
     /// How long a container with no probe must stay up to count as healthy.
     pub settle: Duration,
+    /// How long a deployment waits for its certificates.
+    pub certificate: Duration,
+    /// Between looks for hosts whose disks are filling up.
+    pub collection: Duration,
     pub placing: Duration,
     pub pulling: Duration,
     /// For each of the other steps.
@@ -33,6 +40,8 @@ impl Default for Timing {
             reconnect: Duration::from_secs(10),
             drain: Duration::from_secs(2),
             settle: Duration::from_secs(2),
+            certificate: Duration::from_secs(30),
+            collection: Duration::from_secs(10),
             placing: Duration::from_secs(60),
             pulling: Duration::from_secs(900),
             step: Duration::from_secs(180),
@@ -41,12 +50,22 @@ impl Default for Timing {
 }
 
 impl Timing {
-    pub fn budget(&self, state: State, spec: &Spec) -> Duration {
+    /// `earlier` is the release that the deployment replaces.
+    pub fn budget(&self, state: State, spec: &Spec, earlier: Option<&Spec>) -> Duration {
+        let earlier = earlier.unwrap_or(spec);
+        let stopping = spec.stop_grace().max(earlier.stop_grace());
+        let command = |hook| spec.hook(hook).map_or(Duration::ZERO, |_| spec.command_timeout());
         match state {
             State::Pending => self.placing,
             State::Pulling => self.pulling,
             State::HealthWaiting => spec.health_deadline(),
-            State::Cleanup => self.step + Duration::from_secs(spec.stop_grace_secs.into()),
+            // Once for its turn on the builder, and once for itself.
+            State::Building => {
+                self.step + 2 * spec.source.build().map_or(Duration::ZERO, |build| build.timeout())
+            }
+            State::Starting => self.step + stopping + command(Hook::Pre),
+            State::Cleanup => self.step + stopping + command(Hook::Post),
+            State::Rollback => self.step + stopping + earlier.health_deadline(),
             _ => self.step,
         }
     }

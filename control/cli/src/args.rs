@@ -3,7 +3,10 @@
 use clap::{Parser, Subcommand};
 
 use crate::{
-    commands::{apps, control, deploy, logs, servers, session},
+    commands::{
+        apps, attachments, control, credentials, deploy, exec, history, lifecycle, logs, schedules, servers,
+        session, variables, webhooks,
+    },
     local,
 };
 
@@ -29,10 +32,52 @@ pub enum Command {
     Down(local::DownArgs),
     /// Create or update an app, and wait until it runs
     Deploy(Box<deploy::Args>),
+    #[command(flatten)]
+    Lifecycle(lifecycle::Command),
     /// Show servers, apps and unfinished deployments
     Status,
     /// Print the last lines of an app's output
     Logs(logs::Args),
+    /// Run a command, or a shell, in one of an app's replicas
+    Exec(exec::Args),
+    #[command(flatten)]
+    History(history::Command),
+    /// List, set or delete variables
+    #[command(subcommand)]
+    Env(variables::Command),
+    /// Let apps of different environments reach each other
+    #[command(subcommand)]
+    Connections(attachments::Connections),
+    /// Run commands by the clock
+    #[command(subcommand)]
+    Schedules(schedules::Command),
+    /// Have a forge deploy an app
+    #[command(subcommand)]
+    Webhook(webhooks::Command),
+    /// List or remove the previews of pull requests
+    #[command(subcommand)]
+    Previews(webhooks::Previews),
+    /// List or delete volumes
+    Volumes {
+        #[command(subcommand)]
+        command: Option<attachments::Volumes>,
+    },
+    /// List, add or delete logins to private registries
+    Registries {
+        #[command(subcommand)]
+        command: Option<credentials::Registries>,
+    },
+    /// List, add or delete deploy keys
+    Keys {
+        #[command(subcommand)]
+        command: Option<credentials::Keys>,
+    },
+    /// List, upload or delete certificates
+    #[command(alias = "certs")]
+    Certificates {
+        #[command(subcommand)]
+        command: Option<credentials::Certs>,
+    },
     /// List, show or delete apps
     Apps {
         #[command(subcommand)]
@@ -51,6 +96,8 @@ pub enum Command {
     Init(control::InitArgs),
     /// Run the control plane in the foreground
     Serve(control::ServeArgs),
+    /// Put every stored secret under a new master key
+    RotateKey,
 }
 
 #[cfg(test)]

@@ -1,16 +1,23 @@
 //! Calls to the REST API.
 
-use std::{error::Error, net::IpAddr, time::Duration};
+use std::{error::Error, fs::File, net::IpAddr, time::Duration};
 
+use anyhow::Context as _;
 use coolmesh_control::api::types::Message;
-use reqwest::{Method, RequestBuilder, StatusCode, Url, header, redirect};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Upgraded, Url, header, redirect};
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::time::timeout;
+use tokio_tungstenite::{
+    WebSocketStream,
+    tungstenite::{handshake::client::generate_key, protocol::Role},
+};
 
 use crate::{Context, login::Login};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the API holds any request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(3600);
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -82,6 +89,20 @@ impl Client {
         self.send(self.request(Method::POST, path).json(body)).await
     }
 
+    pub async fn patch<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, ApiError> {
+        self.send(self.request(Method::PATCH, path).json(body)).await
+    }
+
+    pub async fn upload<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        file: File,
+        bytes: u64,
+    ) -> Result<T, ApiError> {
+        let request = self.request(Method::POST, path).header(header::CONTENT_LENGTH, bytes);
+        self.send(request.timeout(UPLOAD_TIMEOUT).body(tokio::fs::File::from_std(file))).await
+    }
+
     pub async fn delete(&self, path: &str) -> Result<Message, ApiError> {
         self.send(self.request(Method::DELETE, path)).await
     }
@@ -92,29 +113,76 @@ impl Client {
             .header(header::ACCEPT, "application/json")
     }
 
-    async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, ApiError> {
-        let url = || self.login.url.clone();
-        let unreachable =
-            |error: reqwest::Error| ApiError::Unreachable { url: url(), cause: root_cause(&error) };
-        let unreadable = |problem: String| ApiError::Unreadable { url: url(), problem };
-
-        let mut response = request.send().await.map_err(unreachable)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-            if body.len() + chunk.len() > MAX_ANSWER_BYTES {
-                return Err(unreadable(format!("its answer is over {MAX_ANSWER_BYTES} bytes")));
+    /// Reads lines of JSON for as long as `each` wants more.
+    pub async fn follow<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        each: impl Fn(T) -> bool,
+    ) -> anyhow::Result<()> {
+        let request = self.request(Method::GET, path).timeout(Duration::from_secs(u32::MAX.into()));
+        let silent = "the control plane has stopped answering";
+        let (mut response, mut unread) =
+            (timeout(REQUEST_TIMEOUT, self.open(request)).await.context(silent)??, Vec::new());
+        loop {
+            let chunk = timeout(REQUEST_TIMEOUT, response.chunk()).await.context(silent)?;
+            unread.extend(chunk.map_err(|error| self.unreachable(&error))?.context("the app is gone")?);
+            let whole = unread.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+            for item in serde_json::Deserializer::from_slice(&unread[..whole]).into_iter() {
+                if !each(item?) {
+                    return Ok(());
+                }
             }
-            body.extend_from_slice(&chunk);
+            unread.drain(..whole);
+            anyhow::ensure!(unread.len() <= MAX_ANSWER_BYTES, "a line of the answer does not end");
         }
+    }
+
+    pub async fn websocket(&self, path: &str) -> Result<WebSocketStream<Upgraded>, ApiError> {
+        let request = (self.request(Method::GET, path))
+            .header(header::CONNECTION, "upgrade")
+            .header(header::UPGRADE, "websocket")
+            .header(header::SEC_WEBSOCKET_VERSION, "13")
+            .header(header::SEC_WEBSOCKET_KEY, generate_key());
+        let socket = self.open(request).await?.upgrade().await.map_err(|error| self.unreachable(&error))?;
+        Ok(WebSocketStream::from_raw_socket(socket, Role::Client, None).await)
+    }
+
+    async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, ApiError> {
+        let body = self.read(self.open(request).await?).await?;
+        serde_json::from_slice(&body).map_err(|error| self.unreadable(error.to_string()))
+    }
+
+    /// Gives the response unless it is a refusal.
+    async fn open(&self, request: RequestBuilder) -> Result<Response, ApiError> {
+        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
         let status = response.status();
-        if status.is_success() {
-            return serde_json::from_slice(&body).map_err(|error| unreadable(error.to_string()));
+        if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
+            return Ok(response);
         }
-        let answer = serde_json::from_slice(&body).unwrap_or_else(|_| Message {
-            message: format!("{} answered {status}", url()),
+        let answer = serde_json::from_slice(&self.read(response).await?).unwrap_or_else(|_| Message {
+            message: format!("{} answered {status}", self.login.url),
             ..Message::default()
         });
         Err(ApiError::Refused { status, answer })
+    }
+
+    async fn read(&self, mut response: Response) -> Result<Vec<u8>, ApiError> {
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(&error))? {
+            if body.len() + chunk.len() > MAX_ANSWER_BYTES {
+                return Err(self.unreadable(format!("its answer is over {MAX_ANSWER_BYTES} bytes")));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+
+    fn unreachable(&self, error: &reqwest::Error) -> ApiError {
+        ApiError::Unreachable { url: self.login.url.clone(), cause: root_cause(error) }
+    }
+
+    fn unreadable(&self, problem: String) -> ApiError {
+        ApiError::Unreadable { url: self.login.url.clone(), problem }
     }
 }
 

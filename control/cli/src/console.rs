@@ -5,9 +5,10 @@ use std::{
     io::{self, BufRead, IsTerminal, Read, Write},
 };
 
+use coolmesh_control::api::types::Message;
 use serde::Serialize;
 
-use crate::text::{self, Palette, Tone};
+use crate::text::{self, Cell, Palette, Tone};
 
 /// The longest line that is read from standard input.
 const MAX_LINE_BYTES: u64 = 4096;
@@ -16,6 +17,11 @@ const MAX_LINE_BYTES: u64 = 4096;
 #[derive(Debug, thiserror::Error)]
 #[error("the command failed")]
 pub struct AlreadyReported;
+
+/// A program that the command ran has ended with this status, which becomes the command's.
+#[derive(Debug, thiserror::Error)]
+#[error("it exited with status {0}")]
+pub struct Exit(pub u8);
 
 /// One of the standard streams.
 pub struct Stream<T: ?Sized> {
@@ -63,6 +69,17 @@ impl Console {
         }
     }
 
+    pub(crate) fn list<T: Serialize>(&self, items: &[T], headings: &[&str], row: impl Fn(&T) -> Vec<Cell>) {
+        self.result(&items, |palette| {
+            if items.is_empty() { "None.".into() } else { palette.table(headings, items.iter().map(row)) }
+        });
+    }
+
+    /// For an answer that has only the API's own words.
+    pub(crate) fn message(&self, answer: &Message) {
+        self.result(answer, |_| text::line(&answer.message));
+    }
+
     pub(crate) fn print_json(&self, value: &impl Serialize) {
         let write = if self.stdout.terminal { serde_json::to_string_pretty } else { serde_json::to_string };
         match write(value) {
@@ -73,15 +90,20 @@ impl Console {
 
     /// Prints `text` as it is, with a line end, unless it is empty.
     pub(crate) fn print(&self, text: &str) {
-        if text.is_empty() {
-            return;
+        if !text.is_empty() {
+            self.pass(format!("{text}\n").as_bytes(), false);
         }
-        let mut stdout = self.stdout.io.borrow_mut();
-        match writeln!(stdout, "{text}").and_then(|()| stdout.flush()) {
-            // A reader such as `head` may leave when it has seen enough.
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => *self.lost.borrow_mut() = Some(error),
-            _ => {}
+    }
+
+    /// Writes bytes as they are, and says whether there is any point in writing more.
+    pub(crate) fn pass(&self, bytes: &[u8], to_stderr: bool) -> bool {
+        let mut stream = if to_stderr { &self.stderr } else { &self.stdout }.io.borrow_mut();
+        let Err(error) = stream.write_all(bytes).and_then(|()| stream.flush()) else { return true };
+        // A reader such as `head` may leave when it has seen enough.
+        if error.kind() != io::ErrorKind::BrokenPipe {
+            *self.lost.borrow_mut() = Some(error);
         }
+        false
     }
 
     /// Why some of the result was not written.

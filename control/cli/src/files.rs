@@ -1,14 +1,17 @@
-//! Small files that only their owner may read, and that a crash cannot tear.
+//! Small files. Those that we write only their owner may read, and a crash cannot tear.
 
 use std::{
     fs,
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind, Read, Write},
     os::unix::fs::DirBuilderExt,
     path::Path,
 };
 
 use anyhow::Context;
+use coolmesh_schema::text;
 use serde::{Serialize, de::DeserializeOwned};
+
+const MAX_TEXT_BYTES: u64 = 1 << 20;
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> {
     let text = match fs::read_to_string(path) {
@@ -19,6 +22,19 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> 
     serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map(Some)
         .map_err(|error| anyhow::anyhow!("{} is damaged at line {}", path.display(), error.line()))
+}
+
+/// A file of the user's, or with `-`, standard input.
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    let (source, mut bytes) = (if path == "-" { Path::new("/dev/stdin") } else { path }, Vec::new());
+    let read = fs::File::open(source).and_then(|file| file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes));
+    let size = read.with_context(|| format!("cannot read {}", path.display()))?;
+    anyhow::ensure!(
+        size as u64 <= MAX_TEXT_BYTES,
+        "{} is larger than {MAX_TEXT_BYTES} bytes",
+        path.display()
+    );
+    text::decode(&bytes).with_context(|| format!("{} is not text: save it as UTF-8", path.display()))
 }
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> anyhow::Result<()> {

@@ -4,6 +4,7 @@ mod args;
 mod client;
 mod commands;
 mod console;
+mod dotenv;
 mod files;
 mod local;
 mod login;
@@ -19,7 +20,7 @@ pub use crate::console::{Console, Stream};
 use crate::{
     args::{Cli, Command},
     client::ApiError,
-    console::AlreadyReported,
+    console::{AlreadyReported, Exit},
     login::Login,
 };
 
@@ -84,6 +85,19 @@ async fn execute(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::Deploy(args) => commands::deploy::run(*args, context).await,
         Command::Status => commands::status::run(context).await,
         Command::Logs(args) => commands::logs::run(args, context).await,
+        Command::Exec(args) => commands::exec::run(args, context).await,
+        Command::Lifecycle(command) => commands::lifecycle::run(command, context).await,
+        Command::History(command) => commands::history::run(command, context).await,
+        Command::Env(command) => commands::variables::run(command, context).await,
+        Command::Connections(command) => commands::attachments::connections(command, context).await,
+        Command::Volumes { command } => commands::attachments::volumes(command, context).await,
+        Command::Schedules(command) => commands::schedules::run(command, context).await,
+        Command::Webhook(command) => commands::webhooks::run(command, context).await,
+        Command::Previews(command) => commands::webhooks::previews(command, context).await,
+        Command::Registries { command } => commands::credentials::registries(command, context).await,
+        Command::Keys { command } => commands::credentials::keys(command, context).await,
+        Command::Certificates { command } => commands::credentials::certificates(command, context).await,
+        Command::RotateKey => commands::credentials::rotate_key(context).await,
         Command::Apps { command } => commands::apps::run(command, context).await,
         Command::Servers { command } => commands::servers::run(command, context).await,
         Command::Login(args) => commands::session::login(args, context).await,
@@ -97,6 +111,9 @@ fn report(error: &anyhow::Error, context: &Context) -> u8 {
     let console = &context.console;
     if error.is::<AlreadyReported>() {
         return FAILURE;
+    }
+    if let Some(Exit(status)) = error.downcast_ref() {
+        return *status;
     }
     let message = format!("{error:#}");
     if console.json {

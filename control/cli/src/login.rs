@@ -25,6 +25,7 @@ pub struct Login {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Local {
     pub ingress_port: u16,
+    pub ingress_tls_port: u16,
     pub token_file: PathBuf,
 }
 
@@ -56,12 +57,14 @@ impl Login {
 
     /// The address of each of an app's domains, given as the API lists them.
     pub fn app_urls(&self, fqdn: Option<&str>) -> Vec<String> {
-        let ingress_port = self.local.as_ref().map(|local| local.ingress_port);
         let domains = fqdn.unwrap_or_default().split(',').map(str::trim).filter(|url| !url.is_empty());
         let public = |domain: &str| {
             let mut url = Url::parse(domain).ok()?;
             // A port in a domain is the container's, not the one that visitors use.
-            url.set_port(ingress_port.filter(|_| url.scheme() == "http")).ok()?;
+            let port = |local: &Local| {
+                if url.scheme() == "http" { local.ingress_port } else { local.ingress_tls_port }
+            };
+            url.set_port(self.local.as_ref().map(port)).ok()?;
             Some(url.as_str().trim_end_matches('/').to_owned())
         };
         domains.map(|domain| public(domain).unwrap_or_else(|| domain.into())).collect()
@@ -101,7 +104,7 @@ mod tests {
     use super::*;
 
     fn saved() -> Login {
-        let local = Local { ingress_port: 8080, token_file: "root-token".into() };
+        let local = Local { ingress_port: 8080, ingress_tls_port: 8443, token_file: "root-token".into() };
         Login { local: Some(local), ..Login::new("http://a.test:8000", "1|saved").unwrap() }
     }
 
@@ -130,9 +133,9 @@ mod tests {
 
     #[test]
     fn an_apps_url_has_the_ingress_port_and_not_the_containers() {
-        let fqdn = Some("http://a.test:3000,http://b.test");
-        assert_eq!(saved().app_urls(fqdn), ["http://a.test:8080", "http://b.test:8080"]);
-        assert_eq!(Login { local: None, ..saved() }.app_urls(fqdn), ["http://a.test", "http://b.test"]);
+        let fqdn = Some("http://a.test:3000,https://b.test");
+        assert_eq!(saved().app_urls(fqdn), ["http://a.test:8080", "https://b.test:8443"]);
+        assert_eq!(Login { local: None, ..saved() }.app_urls(fqdn), ["http://a.test", "https://b.test"]);
         assert!(saved().app_urls(None).is_empty());
     }
 }

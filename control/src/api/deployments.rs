@@ -1,4 +1,4 @@
-//! Starting, stopping and following deployments, and the releases that they leave.
+//! Reading, following and cancelling deployments, and the releases that they leave.
 
 use std::time::Duration;
 
@@ -6,104 +6,37 @@ use axum::{
     Json,
     extract::{Path, State},
 };
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
     applications,
     caller::{Deployer, Reader},
-    fields::{Fields, required},
-    id, message,
-    types::{self, Deployment, DeploymentPage, Deployments, LogEntry, Message, Queued, Release, TeamId},
+    fields::{Fields, MAX_PAGE},
+    id,
+    types::{self, Deployment, DeploymentPage, Kind, LogEntry, Release},
 };
 use crate::{
     clock::Timestamp,
-    error::{Error, Result},
-    model::Domain,
+    error::Result,
     serve::Context,
     store::{self, Tx},
 };
 
 const MAX_WAIT_SECS: u32 = 60;
-const MAX_PAGE: u32 = 100;
-const MAX_PER_REQUEST: usize = 100;
-/// These steer Coolify's builds and its queue. Here a tag is always looked up afresh, at once.
-const HARMLESS: &[&str] = &["force", "instant_deploy"];
 
-pub async fn deploy(
+pub async fn cancel(
     State(context): State<Context>,
     caller: Deployer,
-    mut fields: Fields,
-) -> Result<Json<Deployments>> {
-    let list: Option<String> = fields.parsed("uuid");
-    fields.ignore(HARMLESS);
-    fields.finish()?;
-    let list = required("uuid", list)?;
-    let uuids: Vec<_> = list.split(',').map(str::trim).filter(|uuid| !uuid.is_empty()).collect();
-    if !(1..=MAX_PER_REQUEST).contains(&uuids.len()) {
-        return Err(Error::invalid("uuid", format!("give 1 to {MAX_PER_REQUEST} applications")));
-    }
+    Path(uuid): Path<String>,
+) -> Result<Json<Value>> {
     let mut tx = context.store.write().await?;
-    let mut deployments = Vec::new();
-    for uuid in uuids {
-        deployments.push(queue(&mut tx, caller.team, uuid, false).await?);
-    }
+    let deployment = tx.deployment(caller.team, &id(&uuid, "Deployment")?).await?;
+    tx.cancel(&deployment).await?;
     tx.commit().await?;
-    Ok(Json(Deployments { deployments }))
-}
-
-pub async fn start(
-    State(context): State<Context>,
-    caller: Deployer,
-    Path(app): Path<String>,
-    fields: Fields,
-) -> Result<Json<Queued>> {
-    queue_one(&context, caller.team, &app, fields, false).await
-}
-
-pub async fn restart(
-    State(context): State<Context>,
-    caller: Deployer,
-    Path(app): Path<String>,
-    fields: Fields,
-) -> Result<Json<Queued>> {
-    queue_one(&context, caller.team, &app, fields, true).await
-}
-
-pub async fn stop(
-    State(context): State<Context>,
-    caller: Deployer,
-    Path(app): Path<String>,
-) -> Result<Json<Message>> {
-    let mut tx = context.store.write().await?;
-    let app = applications::find(&mut tx, caller.team, &app).await?;
-    tx.stop_application(&app).await?;
-    tx.commit().await?;
-    Ok(message("Application stopping request queued."))
-}
-
-async fn queue_one(
-    context: &Context,
-    team: TeamId,
-    app: &str,
-    mut fields: Fields,
-    restart: bool,
-) -> Result<Json<Queued>> {
-    fields.ignore(HARMLESS);
-    fields.finish()?;
-    let mut tx = context.store.write().await?;
-    let queued = queue(&mut tx, team, app, restart).await?;
-    tx.commit().await?;
-    Ok(Json(queued))
-}
-
-async fn queue(tx: &mut Tx, team: TeamId, app: &str, restart: bool) -> Result<Queued> {
-    let app = applications::find(tx, team, app).await?;
-    let deployment_uuid = tx.queue_deployment(&app, restart).await?;
-    Ok(Queued {
-        message: format!("Application {} deployment queued.", app.name),
-        resource_uuid: app.uuid,
-        deployment_uuid,
-    })
+    Ok(Json(
+        json!({"message": "Deployment cancelled.", "deployment_uuid": uuid, "status": "cancelled-by-user"}),
+    ))
 }
 
 pub async fn list(State(context): State<Context>, caller: Reader) -> Result<Json<Vec<Deployment>>> {
@@ -145,7 +78,7 @@ pub async fn history(
 ) -> Result<Json<DeploymentPage>> {
     let mut tx = context.store.read().await?;
     let app = applications::find(&mut tx, caller.team, &app).await?;
-    let (skip, take) = page(fields, 10)?;
+    let (skip, take) = fields.page(10)?;
     let (count, deployments) = tx.history(&app, skip, take).await?;
     Ok(Json(DeploymentPage { count, deployments: render_all(&mut tx, deployments).await? }))
 }
@@ -158,31 +91,33 @@ pub async fn releases(
 ) -> Result<Json<Vec<Release>>> {
     let mut tx = context.store.read().await?;
     let app = applications::find(&mut tx, caller.team, &app).await?;
-    let (skip, take) = page(fields, MAX_PAGE)?;
+    let (skip, take) = fields.page(MAX_PAGE)?;
     let serving = tx.serving(&app).await?.map(|serving| serving.release_uuid);
     let mut releases = Vec::new();
     for release in tx.releases(&app, skip, take).await? {
         releases.push(Release {
-            env_keys: tx.release_env(&release.uuid).await?.iter().map(|pair| pair.key().into()).collect(),
+            env_keys: tx
+                .release_env(&release.uuid)
+                .await?
+                .variables
+                .iter()
+                .map(|pair| pair.key().into())
+                .collect(),
             serving: serving.as_ref() == Some(&release.uuid),
+            served_at: release.served_at.map(Timestamp::rfc3339),
             uuid: release.uuid,
             number: release.number,
-            image: release.spec.image.to_string(),
-            digest: release.digest,
-            replicas: release.spec.replicas,
+            image: release.spec.source.to_string(),
+            digest: release.artifact.digest,
+            commit: release.artifact.commit_id.map(|commit| commit.to_string()),
+            replicas: release.spec.scale.replicas(),
             ports_exposes: release.spec.ports_text(),
-            fqdn: Domain::urls(&release.spec.domains),
+            fqdn: release.spec.routing.urls(),
             command: release.spec.command,
             created_at: release.created_at.rfc3339(),
         });
     }
     Ok(Json(releases))
-}
-
-fn page(mut fields: Fields, default: u32) -> Result<(i64, i64)> {
-    let skip = fields.number("skip", 0..=u32::MAX).unwrap_or(0);
-    let take = fields.number("take", 1..=MAX_PAGE).unwrap_or(default);
-    fields.finish().map(|()| (skip.into(), take.into()))
 }
 
 async fn entries(tx: &mut Tx, deployment: &store::Deployment, after: i64) -> Result<Vec<LogEntry>> {
@@ -210,7 +145,8 @@ async fn render_all(tx: &mut Tx, deployments: Vec<store::Deployment>) -> Result<
 fn render(deployment: store::Deployment, entries: &[LogEntry]) -> Deployment {
     let status = match deployment.state {
         types::State::Pending => "queued",
-        types::State::Running => "finished",
+        types::State::Running | types::State::Stopped => "finished",
+        types::State::Cancelled => "cancelled-by-user",
         types::State::Failed => "failed",
         _ => "in_progress",
     };
@@ -224,13 +160,17 @@ fn render(deployment: store::Deployment, entries: &[LogEntry]) -> Deployment {
         state: deployment.state,
         error: deployment.error,
         release: deployment.number,
-        image: deployment.spec.image.to_string(),
-        digest: deployment.digest,
-        docker_registry_image_tag: deployment.spec.image_version().into(),
-        pull_request_id: 0,
-        is_api: true,
-        is_webhook: false,
-        restart_only: deployment.is_restart,
+        kind: deployment.kind,
+        image: deployment.spec.source.to_string(),
+        docker_registry_image_tag: deployment.artifact.version().into(),
+        digest: deployment.artifact.digest,
+        commit: deployment.artifact.commit_id.map(|commit| commit.to_string()),
+        pull_request_id: deployment.pull_request.unwrap_or(0),
+        is_api: !deployment.is_webhook,
+        is_webhook: deployment.is_webhook,
+        restart_only: deployment.kind == Kind::Restart,
+        rollback: deployment.kind == Kind::Rollback,
+        force_rebuild: deployment.is_forced,
         logs: serde_json::to_string(entries).expect("log entries have only string keys"),
         created_at: deployment.created_at.rfc3339(),
         updated_at: deployment.updated_at.rfc3339(),

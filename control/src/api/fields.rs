@@ -2,7 +2,7 @@
 //!
 //! No message here quotes a value, since any of them may be a secret.
 
-use std::{fmt::Display, ops::RangeInclusive, str::FromStr};
+use std::{collections::BTreeMap, fmt::Display, ops::RangeInclusive, str::FromStr};
 
 use axum::extract::{FromRequest, Query, Request};
 use serde_json::{Map, Value};
@@ -14,6 +14,8 @@ use crate::{
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const MAX_PROBLEMS: usize = 50;
+const MAX_ITEMS: usize = 100;
+pub const MAX_PAGE: u32 = 100;
 
 /// The query string and the JSON body together, as Coolify reads them.
 #[derive(Default)]
@@ -121,6 +123,57 @@ impl Fields {
         })
     }
 
+    /// Whether a field whose name starts so is given, and not empty.
+    pub fn has_any(&self, start: &str) -> bool {
+        self.unread.iter().any(|(name, value)| name.starts_with(start) && !value.is_null() && value != "")
+    }
+
+    /// Byte for byte.
+    pub fn exact(&mut self, name: &str) -> Option<String> {
+        self.take(name, "a string", |value| if let Value::String(text) = value { Some(text) } else { None })
+    }
+
+    /// A list of strings, or one string with commas. Empty or null clears it.
+    pub fn list<T: FromStr<Err: Display>>(&mut self, name: &str) -> Option<Vec<T>> {
+        let items: Vec<String> = match self.unread.get(name)? {
+            Value::Array(_) => {
+                self.take(name, "a list of strings", |value| serde_json::from_value(value).ok())?
+            }
+            _ => self.text(name)?.split(',').map(String::from).collect(),
+        };
+        self.check(
+            name,
+            (items.len() <= MAX_ITEMS).then_some(()).ok_or(format!("give at most {MAX_ITEMS}")),
+        )?;
+        let items = items.iter().map(|item| item.trim()).filter(|item| !item.is_empty());
+        self.check(name, items.map(str::parse).collect::<Result<_, _>>())
+    }
+
+    /// An object of strings or numbers. It replaces the whole of what was there.
+    pub fn map<K, V>(&mut self, name: &str) -> Option<BTreeMap<K, V>>
+    where
+        K: FromStr<Err: Display> + Ord,
+        V: FromStr<Err: Display>,
+    {
+        let object =
+            self.take(name, &format!("an object of at most {MAX_ITEMS} strings or numbers"), |value| {
+                let Value::Object(object) = value else { return None };
+                (object.len() <= MAX_ITEMS && object.values().all(|it| it.is_string() || it.is_number()))
+                    .then_some(object)
+            })?;
+        let pair = |(key, value): (&String, &Value)| {
+            Some((self.check(name, key.parse())?, self.check(name, plain(value).parse())?))
+        };
+        object.iter().map(pair).collect()
+    }
+
+    /// Coolify's `skip` and `take`, which end a request for a list.
+    pub fn page(mut self, default: u32) -> Result<(i64, i64)> {
+        let skip = self.number("skip", 0..=u32::MAX).unwrap_or(0);
+        let take = self.number("take", 1..=MAX_PAGE).unwrap_or(default);
+        self.finish().map(|()| (skip.into(), take.into()))
+    }
+
     /// For fields that change nothing here, whatever they say.
     pub fn ignore(&mut self, names: &[&str]) {
         self.unread.retain(|name, _| !names.contains(&name.as_str()));
@@ -149,6 +202,13 @@ impl Fields {
             }
         }
         if self.problems.is_empty() { Ok(()) } else { Err(Error::Invalid(self.problems)) }
+    }
+}
+
+/// A field that is absent keeps its value.
+pub fn set<T>(field: &mut T, given: Option<T>) {
+    if let Some(value) = given {
+        *field = value;
     }
 }
 

@@ -117,7 +117,7 @@ pub async fn create_environment(
     let (name, description, namespace) =
         (fields.name(), fields.description().flatten(), fields.parsed("namespace"));
     fields.finish()?;
-    let new = NewEnvironment { name: required("name", name)?, description, namespace };
+    let new = NewEnvironment { name: required("name", name)?, description, namespace, is_preview: false };
     let uuid = tx.create_environment(&project, &cluster, new).await?;
     let environment = tx.environment(&project, uuid.as_str()).await?;
     tx.commit().await?;

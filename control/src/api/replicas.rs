@@ -18,9 +18,9 @@ use super::{
 use crate::{
     error::{Error, Result},
     fleet::{Presence, SharedView},
-    model::Placement,
+    model::{Placement, Redactor},
     serve::Context,
-    store::Deployment,
+    store::{Deployment, Tx},
 };
 
 const UNKNOWN: &str = "unknown";
@@ -77,12 +77,13 @@ pub async fn logs(
     fields.finish()?;
     let serving =
         tx.serving(&app).await?.ok_or_else(|| Error::Refused("Application is not running.".into()))?;
+    let redactor = redactor(&mut tx, &serving, caller.sees_secrets()).await?;
     drop(tx);
 
     let (view, limit) = (context.fleet.view(&app.cluster_uuid), MAX_LOG_BYTES / serving.plan.len().max(1));
     let reads = serving.plan.into_iter().map(|replica| {
         let request = ContainersLogs { timestamps, ..ContainersLogs::new(replica.container.clone(), tail) };
-        read(&context, &view, replica, request, limit)
+        read(&context, &view, replica, request, &redactor, limit)
     });
     let replicas: Vec<ReplicaLogs> = stream::iter(Vec::from_iter(reads)).buffered(16).collect().await;
     let logs = match replicas.as_slice() {
@@ -97,20 +98,30 @@ pub async fn logs(
     Ok(Json(Logs { logs, replicas }))
 }
 
+/// An application may print its own variables. Whoever may read those anyway gets its log as it is.
+pub async fn redactor(tx: &mut Tx, deployment: &Deployment, sees_secrets: bool) -> Result<Redactor> {
+    Ok(if sees_secrets {
+        Redactor::default()
+    } else {
+        tx.release_env(&deployment.release_uuid).await?.redactor()
+    })
+}
+
 async fn read(
     context: &Context,
     view: &SharedView,
     replica: Placement,
     request: ContainersLogs,
+    redactor: &Redactor,
     limit: usize,
 ) -> ReplicaLogs {
     let Placement { host, container } = replica;
     let (server_name, presence) = view.read(|view| (view.name(&host).to_owned(), view.presence(&host)));
     let read = match presence {
         Presence::Away => Err("the server is away".to_owned()),
-        _ => context.flux.call(&host, &request, LOGS_TIMEOUT).await.map_err(|error| error.to_string()),
+        _ => context.flux.ask(&host, &request, LOGS_TIMEOUT).await.map_err(|error| error.to_string()),
     };
-    let text = read.as_ref().map_or("", |read| &read.output);
+    let text = redactor.redact(read.as_ref().map_or("", |read| &read.output));
     let logs = text[text.ceil_char_boundary(text.len().saturating_sub(limit))..].to_owned();
     ReplicaLogs { container, server_name, logs, error: read.err() }
 }

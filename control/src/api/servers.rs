@@ -6,7 +6,7 @@ use axum::{
     Json,
     extract::{Path, State},
 };
-use coolmesh_schema::enrolment::JoinToken;
+use coolmesh_schema::{enrolment::JoinToken, primitives::BuildsRun};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -14,7 +14,7 @@ use super::{
     Created, applications,
     caller::{Reader, Writer},
     clusters, created,
-    fields::Fields,
+    fields::{Fields, set},
     id, message,
     types::{Message, Resource, Server, ServerAdded, ServerSettings, TeamId},
 };
@@ -57,6 +57,7 @@ pub async fn add(
     let cluster = clusters::find(&mut tx, caller.team, fields.parsed("cluster_uuid")).await?;
     let (name, description) = (fields.name(), fields.description().flatten());
     let region = fields.parsed("region").unwrap_or_default();
+    let (labels, is_build_server) = (fields.map("labels"), fields.flag("is_build_server"));
     let lifetime = fields.number("expires_in", 1..=MAX_TOKEN_SECS).unwrap_or(DEFAULT_TOKEN_SECS);
     fields.ignore_defaults(&[("proxy_type", "caddy")]);
     fields.finish()?;
@@ -64,6 +65,8 @@ pub async fn add(
     let expires_at = Timestamp::now() + Duration::from_secs(lifetime.into());
     let (mut server, secret) = tx.add_server(&cluster, &region, expires_at).await?;
     (server.name, server.description) = (name, description);
+    set(&mut server.labels, labels);
+    set(&mut server.is_build_server, is_build_server);
     tx.update_server(&mut server).await?;
     tx.commit().await?;
     let token =
@@ -80,7 +83,9 @@ pub async fn update(
     let mut tx = context.store.write().await?;
     let mut server = find(&mut tx, caller.team, &uuid).await?;
     server.name = fields.name().or(server.name);
-    server.description = fields.description().unwrap_or(server.description);
+    set(&mut server.description, fields.description());
+    set(&mut server.labels, fields.map("labels"));
+    set(&mut server.is_build_server, fields.flag("is_build_server"));
     fields.ignore_defaults(&[("proxy_type", "caddy")]);
     fields.finish()?;
     tx.update_server(&mut server).await?;
@@ -145,7 +150,9 @@ pub async fn domains(
     let deployments = tx.current_deployments(caller.team).await?.into_iter();
     let serving = deployments
         .filter(|deployment| deployment.is_serving() && deployment.cluster_uuid == server.cluster_uuid);
-    let domains: BTreeSet<_> = serving.flat_map(|deployment| deployment.spec.domains).collect();
+    let domains: BTreeSet<_> = serving
+        .flat_map(|it| Vec::from_iter(it.spec.routing.actions().keys().map(|route| route.host.clone())))
+        .collect();
     Ok(Json(json!([{"ip": ip(&server), "domains": domains}])))
 }
 
@@ -167,6 +174,7 @@ fn render(context: &Context, server: store::Server) -> Server {
             proxy_type: "caddy".into(),
             cluster_uuid: server.cluster_uuid.clone(),
             region: server.region.clone(),
+            labels: server.labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
             subnet: server.subnet,
             joined: server.subnet.is_some(),
             connected,
@@ -174,7 +182,12 @@ fn render(context: &Context, server: store::Server) -> Server {
             configured: connected
                 && applied.iter().all(|part| part.revision >= view.revision && part.error.is_none()),
             configuration_error: applied.into_iter().find_map(|part| part.error),
-            settings: ServerSettings { is_reachable: connected, is_usable: view.is_usable(host) },
+            settings: ServerSettings {
+                is_reachable: connected,
+                is_usable: view.is_usable(host),
+                is_builder: view.offers::<BuildsRun>(host),
+                is_build_server: server.is_build_server,
+            },
             created_at: server.created_at.rfc3339(),
             updated_at: server.updated_at.rfc3339(),
         }

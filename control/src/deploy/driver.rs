@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::step::{Halt, Step};
 use crate::{
-    api::types::State,
+    api::types::{Kind, State},
     clock::Timestamp,
     error::Result,
     ids::DeploymentId,
@@ -16,24 +16,16 @@ use crate::{
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
-pub async fn drive(context: Context, id: DeploymentId) {
-    loop {
-        match advance(&context, &id).await {
-            Ok(true) => {}
-            Ok(false) => return,
-            Err(error) => {
-                tracing::warn!(deployment = %id, %error, "cannot advance");
-                sleep(LONGEST_PAUSE).await;
-            }
-        }
-    }
+pub async fn drive(context: Context, id: DeploymentId) -> Result<()> {
+    while advance(&context, &id).await? {}
+    Ok(())
 }
 
 /// Runs the step of the stored state, and stores the next. Returns false when there is none.
 async fn advance(context: &Context, id: &DeploymentId) -> Result<bool> {
-    let Some(deployment) = take_up(context, id).await? else { return Ok(false) };
+    let Some((deployment, budget)) = take_up(context, id).await? else { return Ok(false) };
     let transition = tokio::select! {
-        transition = persist(context, &deployment) => transition?,
+        transition = persist(context, &deployment, budget) => transition?,
         () = moved_on(context, &deployment) => None,
     };
     if let Some(transition) = transition {
@@ -47,28 +39,32 @@ async fn advance(context: &Context, id: &DeploymentId) -> Result<bool> {
 
 /// Starts the step's clock. A step that is taken up again gets its whole time again, because the
 /// time that nobody was driving it says nothing about whether it can succeed.
-async fn take_up(context: &Context, id: &DeploymentId) -> Result<Option<Deployment>> {
+async fn take_up(context: &Context, id: &DeploymentId) -> Result<Option<(Deployment, Duration)>> {
     let mut tx = context.store.write().await?;
     let unfinished = tx.load_deployment(Some(id)).await?.filter(|deployment| !deployment.state.is_final());
     let Some(deployment) = unfinished else { return Ok(None) };
-    let budget = context.timing.budget(deployment.state, &deployment.spec);
+    if (deployment.kind, deployment.state) == (Kind::Scale, State::Pending) {
+        tx.rebase(&deployment).await?;
+    }
+    let earlier = tx.load_deployment(deployment.earlier_uuid()).await?;
+    let budget =
+        context.timing.budget(deployment.state, &deployment.spec, earlier.as_ref().map(|it| &it.spec));
     tx.extend_deadline(&deployment, Timestamp::now() + budget).await?;
     tx.commit().await?;
     tracing::info!(app = deployment.application_name, deployment = %id, state = deployment.state.name());
-    Ok(Some(deployment))
+    Ok(Some((deployment, budget)))
 }
 
 /// Tries the step until it succeeds, fails or runs out of time.
-async fn persist(context: &Context, taken: &Deployment) -> Result<Option<Transition>> {
+async fn persist(context: &Context, taken: &Deployment, budget: Duration) -> Result<Option<Transition>> {
     let mut pause = context.timing.poll;
     loop {
-        let Some(step) = Step::load(context, &taken.uuid, taken.state).await? else { return Ok(None) };
+        let Some(step) = Step::load(context, taken, budget).await? else { return Ok(None) };
         let cause = match step.attempt().await {
             Ok(transition) => return Ok(Some(transition)),
             Err(Halt::Fail(cause)) => cause,
             Err(Halt::Retry(cause)) if step.deployment.deadline_at.has_passed() => {
-                let budget = context.timing.budget(taken.state, &taken.spec).as_secs();
-                format!("{} did not finish in {budget} s: {cause}", taken.state.name())
+                format!("{} did not finish in {} s: {cause}", taken.state.name(), budget.as_secs())
             }
             Err(Halt::Retry(cause)) => {
                 step.warn(format!("Trying again: {cause}")).await;
@@ -77,13 +73,17 @@ async fn persist(context: &Context, taken: &Deployment) -> Result<Option<Transit
                 continue;
             }
         };
+        // Undoing cannot fail in turn, or the queue would never move.
         return Ok(Some(match taken.state {
-            State::Pending | State::Pulling => Transition::to(State::Failed).failing(cause),
+            State::Rollback => {
+                step.warn(format!("Going on without it: {cause}")).await;
+                step.batch_taken_back()
+            }
             State::Cleanup => {
                 step.warn(format!("Leaving the rest to the sweep: {cause}")).await;
                 step.end()
             }
-            _ => Transition::to(State::Cleanup).failing(cause),
+            _ => Transition::abandon(taken).failing(cause),
         }));
     }
 }

@@ -3,47 +3,34 @@
 //! A state is committed before it is acted on, by compare-and-swap, and its step may run any number of
 //! times. Nothing is kept in memory between steps, so carrying on after a restart needs no code of its own.
 
-mod cutover;
+mod build;
+mod commands;
+mod containers;
 mod driver;
 mod health;
-mod plan;
-mod prepare;
-mod redact;
+mod images;
+mod place;
+mod rollout;
 mod step;
+mod survey;
+mod traffic;
 
-use std::collections::HashMap;
+use std::time::Duration;
 
-use tokio::time::timeout;
-use tokio_util::task::AbortOnDropHandle;
+pub use survey::Survey;
 
-use crate::{error::Result, ids::DeploymentId, serve::Context};
+use crate::{
+    drivers::{Drivers, Due},
+    serve::Context,
+};
 
-/// The most deployments that run at once; later ones stay pending, with no deadline running.
-const MAX_AT_ONCE: usize = 128;
-
-/// Keeps a driver running for the oldest unfinished deployment of each application.
-pub async fn schedule(context: Context) {
-    let mut drivers: HashMap<DeploymentId, AbortOnDropHandle<()>> = HashMap::new();
-    let mut commits = context.store.commits();
-    loop {
-        match due(&context).await {
-            Ok(due) => {
-                drivers.retain(|id, driver| due.contains(id) && !driver.is_finished());
-                for id in due {
-                    if drivers.len() < MAX_AT_ONCE {
-                        let start = || {
-                            AbortOnDropHandle::new(tokio::spawn(driver::drive(context.clone(), id.clone())))
-                        };
-                        drivers.entry(id.clone()).or_insert_with(start);
-                    }
-                }
-            }
-            Err(error) => tracing::warn!(%error, "cannot list the deployments that are due"),
-        }
-        let _ = timeout(context.timing.slow_tick, commits.changed()).await;
-    }
-}
-
-async fn due(context: &Context) -> Result<Vec<DeploymentId>> {
-    context.store.read().await?.due_deployments().await
+/// Keeps a driver running for the oldest unfinished deployment of each application. Past the limit,
+/// later ones stay pending, with no deadline running.
+pub async fn run_deployments(context: Context) {
+    let due = |context: Context| async move {
+        Ok(Due { now: context.store.read().await?.due_deployments().await?, next: None })
+    };
+    Drivers { what: "deployments", most_at_once: 128, pause: Duration::ZERO }
+        .run(context, due, driver::drive)
+        .await;
 }

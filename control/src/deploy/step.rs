@@ -2,22 +2,19 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use coolmesh_schema::{
-    names::HostId,
-    primitives::{EnvVar, Primitive},
-};
+use coolmesh_schema::{names::HostId, primitives::Primitive};
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, timeout};
 
-use super::redact::redact;
 use crate::{
-    api::types::State,
+    api::types::{Kind, State},
     error::{Error, Result},
-    fleet::{Part, Presence, SharedView, View},
+    fleet::{Part, SharedView, View},
     flux::CallError,
-    ids::DeploymentId,
+    model::{Batch, Placement, Redactor, ReleaseEnv},
     serve::Context,
     store::{Deployment, Transition},
+    workload::Workload,
 };
 
 /// The most commands that one step has in flight, well inside a host's queue at Flux.
@@ -37,6 +34,18 @@ pub enum Halt {
 
 pub type Attempt<T = ()> = std::result::Result<T, Halt>;
 
+impl Halt {
+    /// A failure ends with the output that led to it. A reason to retry stays one line.
+    pub fn quoting(self, output: &str) -> Self {
+        match self {
+            Self::Fail(cause) if !output.is_empty() => {
+                Self::Fail(format!("{cause}. Its output ends:\n{output}"))
+            }
+            other => other,
+        }
+    }
+}
+
 impl From<Error> for Halt {
     fn from(error: Error) -> Self {
         Self::Retry(error.to_string())
@@ -47,85 +56,140 @@ pub struct Step<'a> {
     pub context: &'a Context,
     pub view: SharedView,
     pub deployment: Deployment,
-    pub env: Vec<EnvVar>,
+    /// The one that it replaces, or that it leaves serving if it fails.
+    pub earlier: Option<Deployment>,
+    pub batches: Vec<Batch>,
+    pub env: ReleaseEnv,
+    /// How long the step may take in all.
+    pub budget: Duration,
+    pub redactor: Redactor,
 }
 
 impl<'a> Step<'a> {
-    /// `None` if the deployment is no longer in `state`.
-    pub async fn load(context: &'a Context, id: &DeploymentId, state: State) -> Result<Option<Self>> {
+    /// `None` if the deployment is no longer in the state that it was taken up in.
+    pub async fn load(context: &'a Context, taken: &Deployment, budget: Duration) -> Result<Option<Self>> {
         let mut tx = context.store.read().await?;
-        let found = tx.load_deployment(Some(id)).await?.filter(|deployment| deployment.state == state);
-        let Some(deployment) = found else { return Ok(None) };
+        let found = tx.load_deployment(Some(&taken.uuid)).await?;
+        let Some(deployment) = found.filter(|now| (now.state, now.batch) == (taken.state, taken.batch))
+        else {
+            return Ok(None);
+        };
+        let earlier = tx.load_deployment(deployment.earlier_uuid()).await?;
         let env = tx.release_env(&deployment.release_uuid).await?;
-        Ok(Some(Self { context, view: context.fleet.view(&deployment.cluster_uuid), deployment, env }))
+        let mut redactor = env.redactor();
+        if let Some(earlier) = &earlier {
+            redactor.merge(tx.release_env(&earlier.release_uuid).await?.redactor());
+        }
+        let (view, batches) =
+            (context.fleet.view(&deployment.cluster_uuid), deployment.batches(earlier.as_ref()));
+        Ok(Some(Self { context, view, deployment, earlier, batches, env, budget, redactor }))
     }
 
     pub async fn attempt(&self) -> Attempt<Transition> {
         match self.deployment.state {
             State::Pending => self.place().await,
+            State::Building => self.build().await,
             State::Pulling => self.pull().await,
             State::Creating => self.create().await,
             State::Starting => self.start().await,
             State::HealthWaiting => self.await_health().await,
             State::Cutover => self.cut_over().await,
+            State::Rollback => self.take_back().await,
             State::Cleanup => self.clean_up().await,
-            State::Running | State::Failed => Ok(self.end()),
+            State::Running | State::Stopped | State::Failed | State::Cancelled => Ok(self.end()),
         }
     }
 
     pub fn end(&self) -> Transition {
-        match self.deployment.error {
-            None => Transition::to(State::Running)
-                .noting(format!("Release {} is running", self.deployment.number)),
-            Some(_) => Transition::to(State::Failed),
-        }
+        Transition::to(match &self.deployment {
+            Deployment { is_cancelled: true, .. } => State::Cancelled,
+            Deployment { error: Some(_), .. } => State::Failed,
+            Deployment { kind: Kind::Stop, .. } => State::Stopped,
+            _ => State::Running,
+        })
+    }
+
+    pub fn batch(&self) -> &Batch {
+        &self.batches[self.deployment.batch]
+    }
+
+    /// The replicas that this deployment makes, as against those that it keeps.
+    pub fn new_replicas(&self) -> Vec<Placement> {
+        self.batches.iter().flat_map(|batch| batch.new.clone()).collect()
+    }
+
+    /// For whatever a host or a container wrote.
+    pub fn redact(&self, text: &str) -> String {
+        self.redactor.redact(text)
     }
 
     pub fn name(&self, host: &HostId) -> String {
         self.view.read(|view| view.name(host).to_owned())
     }
 
+    pub async fn workload(&self) -> Attempt<Workload<'_>> {
+        let volumes = self.context.store.read().await?.volumes_of(&self.deployment.application_uuid).await?;
+        Ok(Workload { deployment: &self.deployment, env: &self.env, volumes })
+    }
+
     pub async fn say(&self, line: String) {
-        self.log(false, line).await;
+        self.log(Entry::News, vec![line]).await;
     }
 
     pub async fn warn(&self, line: String) {
-        self.log(true, line).await;
+        self.log(Entry::Problem, vec![line]).await;
     }
 
-    /// A line that cannot be stored is no reason to stop.
-    async fn log(&self, is_problem: bool, line: String) {
-        let write = async {
-            let mut tx = self.context.store.write().await?;
-            tx.log(&self.deployment.uuid, is_problem, &line).await?;
-            tx.commit().await
-        };
-        if let Err(error) = write.await {
-            tracing::warn!(deployment = %self.deployment.uuid, %error, "cannot write to its log");
+    pub async fn output(&self, pieces: Vec<String>) {
+        if !pieces.is_empty() {
+            self.log(Entry::Output, pieces).await;
         }
     }
 
-    /// Sends a command, and gives up on it at the deadline or when the mesh loses the host.
+    /// A line that cannot be stored is no reason to stop.
+    async fn log(&self, entry: Entry, texts: Vec<String>) {
+        let uuid = &self.deployment.uuid;
+        let write = async {
+            let mut tx = self.context.store.write().await?;
+            for text in &texts {
+                match entry {
+                    Entry::Output => tx.log_output(uuid, false, text).await?,
+                    _ => tx.log(uuid, entry == Entry::Problem, text).await?,
+                }
+            }
+            tx.commit().await
+        };
+        if let Err(error) = write.await {
+            tracing::warn!(deployment = %uuid, %error, "cannot write to its log");
+        }
+    }
+
     pub async fn send<P: Primitive>(
         &self,
         host: &HostId,
         request: &P,
         limit: Duration,
     ) -> Result<P::Reply, CallError> {
-        let limit = limit.min(self.deployment.deadline_at.remaining().max(SHORTEST_CALL));
-        tokio::select! {
-            biased;
-            () = self.view.reaches(|view| view.presence(host) == Presence::Away) => {
-                Err(CallError::Unreachable("the host is not connected, or is down in the mesh".into()))
-            }
-            result = self.context.flux.call(host, request, limit) => result,
-        }
+        self.view.unless_away(host, self.context.flux.call(host, request, limit.min(self.time_left()))).await
+    }
+
+    /// Gives up on work with a host at the deadline, or when the mesh loses the host.
+    pub async fn guard<T>(
+        &self,
+        host: &HostId,
+        work: impl Future<Output = Result<T, CallError>>,
+    ) -> Result<T, CallError> {
+        let late = |_| Err(CallError::Unreachable("it has not ended".into()));
+        timeout(self.time_left(), self.view.unless_away(host, work)).await.unwrap_or_else(late)
+    }
+
+    fn time_left(&self) -> Duration {
+        self.deployment.deadline_at.remaining().max(SHORTEST_CALL)
     }
 
     /// `action` completes "cannot ...". What the host said is redacted, since it may quote the command.
     pub fn halt(&self, action: &str, host: &HostId, error: &CallError) -> Halt {
-        let cause =
-            format!("cannot {action} on {}: {}", self.name(host), redact(&error.to_string(), &self.env));
+        let cause = format!("cannot {action} on {}: {}", self.name(host), self.redact(&error.to_string()));
         if error.is_transient() { Halt::Retry(cause) } else { Halt::Fail(cause) }
     }
 
@@ -152,6 +216,15 @@ impl<'a> Step<'a> {
         self.until(|view| view.reachable().map_err(Halt::Retry)).await
     }
 
+    /// The rest are on hosts that are away, and are the sweep's when those return.
+    pub async fn within_reach(&self, replicas: &[Placement]) -> Attempt<Vec<Placement>> {
+        if replicas.is_empty() {
+            return Ok(Vec::new());
+        }
+        let hosts = self.reachable().await?;
+        Ok(replicas.iter().filter(|replica| hosts.contains(&replica.host)).cloned().collect())
+    }
+
     /// The revision that hosts have once they have been given this state.
     pub async fn revision(&self) -> Attempt<i64> {
         Ok(self.context.store.read().await?.revision(&self.deployment.cluster_uuid).await?)
@@ -160,24 +233,16 @@ impl<'a> Step<'a> {
     /// Waits until every reachable host has these parts of its configuration up to date.
     pub async fn await_configuration(&self, parts: &[Part]) -> Attempt {
         let revision = self.revision().await?;
-        self.until(|view| {
-            let hosts = view.reachable().map_err(Halt::Retry)?;
-            let hosts = hosts.iter().filter(|host| view.runs_containers(host));
-            for (host, &part) in hosts.flat_map(|host| parts.iter().map(move |part| (host, part))) {
-                let applied = view.applied(host, part);
-                if applied.revision < revision {
-                    let why = applied.error.map(|error| format!(": {error}")).unwrap_or_default();
-                    return Err(Halt::Retry(format!(
-                        "{} has not applied the {}{why}",
-                        view.name(host),
-                        part.name()
-                    )));
-                }
-            }
-            Ok(())
-        })
-        .await
+        self.until(|view| view.require_applied(revision, parts).map_err(Halt::Retry)).await
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Entry {
+    News,
+    Problem,
+    /// Of a build or a command, where a line may rightly come twice.
+    Output,
 }
 
 /// Runs them all to their ends, so that no command is in flight when the next state begins.

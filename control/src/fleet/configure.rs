@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use coolmesh_schema::{
     names::HostId,
-    primitives::{FirewallList, FirewallRevoke, IngressApply},
+    pki::Fingerprint,
+    primitives::{FirewallList, FirewallRevoke, IngressApply, IngressFiles, MAX_INGRESS_FILE_CHANGES},
 };
 use tokio::{
     sync::watch,
@@ -12,7 +13,7 @@ use tokio::{
 };
 
 use super::{
-    Part, SharedView,
+    Part, SharedView, caddy,
     view::Applied,
     wanted::{RULE_PREFIX, Wanted},
 };
@@ -24,6 +25,8 @@ use crate::{
 
 /// The first apply may pull Caddy's image, or make it.
 const INGRESS_TIMEOUT: Duration = Duration::from_secs(600);
+/// Of files in one command, well inside what Flux takes.
+const BYTES_AT_ONCE: usize = 1 << 20;
 /// A failed apply may be a failed pull, and registries count those.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
@@ -60,7 +63,8 @@ impl Configurer {
     fn differs(&self, a: &Wanted, b: &Wanted) -> bool {
         match self.part {
             Part::Firewall => a.rules != b.rules,
-            Part::Ingress => a.ingress != b.ingress,
+            Part::Ingress => false,
+            Part::Routes => a.files != b.files,
         }
     }
 
@@ -69,9 +73,10 @@ impl Configurer {
         match self.part {
             Part::Firewall => apply_rules(flux, host, wanted).await,
             Part::Ingress => {
-                let request = IngressApply::json(wanted.ingress.clone());
+                let request = IngressApply { tls: true, ..IngressApply::json(caddy::config()) };
                 flux.call(host, &request, INGRESS_TIMEOUT).await.map(drop)
             }
+            Part::Routes => apply_files(flux, host, wanted).await,
         }
     }
 
@@ -107,6 +112,29 @@ async fn apply_rules(flux: &Flux, host: &HostId, wanted: &Wanted) -> Result<(), 
     }
     for rule in missing.into_values() {
         flux.call(host, rule, CALL).await?;
+    }
+    Ok(())
+}
+
+/// A route that changes has its new file before it loses its old one, so no request finds none.
+async fn apply_files(flux: &Flux, host: &HostId, wanted: &Wanted) -> Result<(), CallError> {
+    let mut has = flux.call(host, &IngressFiles { list: true, ..IngressFiles::default() }, CALL).await?.files;
+    let (mut request, mut bytes) = (IngressFiles::default(), 0);
+    for (name, content) in
+        wanted.files.iter().filter(|(name, it)| has.remove(*name) != Some(Fingerprint::of(&it.0)))
+    {
+        request.put.insert(name.clone(), content.clone());
+        bytes += name.as_str().len() + content.0.len();
+        if bytes > BYTES_AT_ONCE || request.put.len() == MAX_INGRESS_FILE_CHANGES {
+            flux.call(host, &std::mem::take(&mut request), CALL).await?;
+            bytes = 0;
+        }
+    }
+    if !request.put.is_empty() {
+        flux.call(host, &request, CALL).await?;
+    }
+    for names in Vec::from_iter(has.into_keys()).chunks(MAX_INGRESS_FILE_CHANGES / 2) {
+        flux.call(host, &IngressFiles { delete: names.into(), ..IngressFiles::default() }, CALL).await?;
     }
     Ok(())
 }

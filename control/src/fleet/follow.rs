@@ -48,7 +48,7 @@ async fn larger_side(context: &Context, view: &SharedView) -> HostId {
         view.reaches(|view| view.via.is_some() && unheard(view).len() * 2 >= view.connected().count()).await;
         let others = view.read(unheard);
         if let Some(other) = others.get(turn % others.len().max(1))
-            && let Ok(members) = context.flux.call(other, &MeshMembers {}, PAGE_TIMEOUT).await
+            && let Ok(members) = context.flux.ask(other, &MeshMembers {}, PAGE_TIMEOUT).await
             && view.read(|view| heard(view, &members) > heard(view, view.members.values()))
         {
             return other.clone();
@@ -70,7 +70,7 @@ async fn watch(context: &Context, view: &SharedView, host: &HostId) -> CallError
     let mut request = MeshWatch { cursor: None, wait_ms: WAIT.as_millis() as u64 };
     let mut timeout = SNAPSHOT_TIMEOUT;
     loop {
-        match context.flux.call(host, &request, timeout).await {
+        match context.flux.ask(host, &request, timeout).await {
             Ok(page) => {
                 (request.cursor, timeout) = (Some(page.cursor.clone()), PAGE_TIMEOUT);
                 view.update(|view| view.apply(host, page));

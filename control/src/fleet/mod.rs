@@ -3,9 +3,11 @@
 //! Every loop here is woken but told nothing: it reads the present state, and acts on the difference.
 
 mod caddy;
+mod collect;
 mod configure;
 mod evict;
 mod follow;
+mod reclaim;
 mod revoke;
 mod supervise;
 mod sweep;
@@ -14,14 +16,19 @@ mod wanted;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use coolmesh_schema::names::HostId;
 use parking_lot::Mutex;
+pub use reclaim::reclaim;
 pub use revoke::revoke;
 pub use supervise::supervise;
-use tokio::sync::watch;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 pub use view::{Part, Presence, View};
 pub use wanted::{APP_LABEL, DEPLOYMENT_LABEL, GRACE_LABEL, registration};
 
-use crate::ids::ClusterId;
+use crate::{flux::CallError, ids::ClusterId, timing::Timing};
 
 /// Each cluster's view.
 #[derive(Clone)]
@@ -56,6 +63,38 @@ impl SharedView {
     /// Returns once `holds` does. The caller sets the deadline.
     pub async fn reaches(&self, holds: impl FnMut(&View) -> bool) {
         let _ = self.changes().wait_for(holds).await;
+    }
+
+    /// Waits for a step's time until `check` passes, or else gives its last reason.
+    pub async fn settle(
+        &self,
+        timing: Timing,
+        check: impl Fn(&View) -> Result<(), String>,
+    ) -> Result<(), String> {
+        let (mut changes, deadline) = (self.changes(), Instant::now() + timing.step);
+        loop {
+            let checked = check(&changes.borrow_and_update());
+            if checked.is_ok() || deadline <= Instant::now() {
+                return checked;
+            }
+            // Presence also changes with time alone.
+            let _ = timeout(timing.poll, changes.changed()).await;
+        }
+    }
+
+    /// Drops work with a host when the mesh loses it, since its stream may hang for long after.
+    pub async fn unless_away<T>(
+        &self,
+        host: &HostId,
+        work: impl Future<Output = Result<T, CallError>>,
+    ) -> Result<T, CallError> {
+        tokio::select! {
+            biased;
+            () = self.reaches(|view| view.presence(host) == Presence::Away) => {
+                Err(CallError::Unreachable("the host is not connected, or is down in the mesh".into()))
+            }
+            result = work => result,
+        }
     }
 
     /// `update` says whether it changed anything.

@@ -32,7 +32,7 @@ pub async fn revoke(context: Context) {
 
 async fn tell(context: &Context, told: &mut BTreeSet<HostId>) -> anyhow::Result<()> {
     let now = Timestamp::now();
-    let since = Timestamp(now.0 - BARRED_FOR.as_millis() as i64);
+    let since = now - BARRED_FOR;
     let removed = context.store.read().await?.servers_removed_since(since).await?;
     for host in removed {
         if !told.contains(&host) {

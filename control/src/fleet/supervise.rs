@@ -13,7 +13,8 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Part, SharedView, configure::Configurer, evict::evict, follow::follow, sweep::sweep, wanted::Wanted,
+    Part, SharedView, collect::collect, configure::Configurer, evict::evict, follow::follow, sweep::sweep,
+    wanted::Wanted,
 };
 use crate::{error::Result, ids::ClusterId, serve::Context, store::Server};
 
@@ -26,6 +27,7 @@ struct Supervised {
     follower: Option<Task>,
     sweeper: Option<Task>,
     evicter: Option<Task>,
+    collector: Option<Task>,
     configurers: HashMap<(HostId, Part), Option<Task>>,
 }
 
@@ -83,17 +85,18 @@ async fn load(context: &Context, clusters: &mut HashMap<ClusterId, Supervised>) 
             Entry::Vacant(entry) => entry.insert(Supervised {
                 servers: Vec::new(),
                 view: context.fleet.view(&id),
-                wanted: watch::Sender::new(Arc::new(Wanted::new(tx.intent(&id).await?))),
+                wanted: watch::Sender::new(Arc::new(Wanted::new(tx.intent(&id).await?, tx.tls(&id).await?))),
                 follower: None,
                 sweeper: None,
                 evicter: None,
+                collector: None,
                 configurers: HashMap::new(),
             }),
         };
         cluster.servers = servers;
         let revision = tx.revision(&id).await?;
         if revision != cluster.wanted.borrow().intent.revision {
-            cluster.wanted.send_replace(Arc::new(Wanted::new(tx.intent(&id).await?)));
+            cluster.wanted.send_replace(Arc::new(Wanted::new(tx.intent(&id).await?, tx.tls(&id).await?)));
         }
         cluster.view.update(|view| std::mem::replace(&mut view.revision, revision) != revision);
     }
@@ -108,6 +111,7 @@ impl Supervised {
             sweep(context.clone(), id.clone(), view.clone(), wanted.subscribe())
         });
         keep_running(&mut self.evicter, || evict(context.clone(), id.clone(), view.clone()));
+        keep_running(&mut self.collector, || collect(context.clone(), id.clone(), view.clone()));
         view.read(|known| {
             configurers.retain(|(host, _), _| known.runs_containers(host));
             for host in known.connected().filter(|host| known.runs_containers(host)) {

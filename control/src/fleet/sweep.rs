@@ -1,8 +1,8 @@
-//! Finishes on hosts what deployments could not: removes containers that no live deployment owns, and
-//! puts back the endpoints of a serving release that a failed cutover left withdrawn.
+//! Finishes on hosts what deployments could not: removes containers that are in no live plan, and brings
+//! back the replicas of a serving release that a failed rollout left stopped or withdrawn.
 //!
-//! Facts are read before intent. A deployment is stored before it makes a container, and is never live
-//! again once it is not, so a container that is in the facts and then not in the intent is an orphan.
+//! Facts are read before intent. A plan is stored before its containers are made, and a container that has
+//! left every live plan never enters another, so one that is in the facts and then not in the intent is an orphan.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -10,12 +10,17 @@ use std::{
     time::Duration,
 };
 
-use coolmesh_schema::primitives::{
-    ContainersDelete, ContainersStop, Registration, ServicesRegister, ServicesUnregister,
+use coolmesh_schema::{
+    facts::ContainerState,
+    primitives::{
+        ContainersDelete, ContainersStart, ContainersStop, Registration, ServicesRegister, ServicesUnregister,
+    },
 };
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 
-use super::{DEPLOYMENT_LABEL, GRACE_LABEL, Presence, SharedView, View, registration, wanted::Wanted};
+use super::{
+    APP_LABEL, DEPLOYMENT_LABEL, GRACE_LABEL, Presence, SharedView, View, registration, wanted::Wanted,
+};
 use crate::{
     api::types::State,
     error::Result,
@@ -32,7 +37,7 @@ const MAX_AT_ONCE: usize = 64;
 #[derive(PartialEq)]
 enum Chore {
     Remove { grace_secs: u32, is_serving: bool },
-    Register(Registration),
+    Restore(Option<Registration>),
 }
 
 pub async fn sweep(
@@ -84,33 +89,45 @@ async fn confirm(
 }
 
 fn chores(view: &View, intent: &Intent) -> HashMap<Placement, Chore> {
-    let live: HashMap<_, _> = intent.deployments.iter().map(|live| (live.uuid.as_str(), live)).collect();
+    let planned: HashSet<_> = intent.containers().map(|(_, container)| container).collect();
     let switching =
-        intent.deployments.iter().filter(|live| matches!(live.state, State::Cutover | State::Cleanup));
+        intent.deployments.iter().filter(|live| live.state >= State::Creating && !live.state.is_final());
     let switching: HashSet<_> = switching.map(|live| &live.application_uuid).collect();
 
-    let mut chores = HashMap::new();
-    for (host, facts) in view.facts.iter().filter(|(host, _)| view.presence(host) == Presence::Reachable) {
-        for container in facts.containers.values() {
-            let Some(owner) = container.labels.get(DEPLOYMENT_LABEL) else { continue };
+    let (mut chores, mut with_orphans) = (HashMap::new(), HashSet::new());
+    let reachable: HashMap<_, _> =
+        view.facts.iter().filter(|(host, _)| view.presence(host) == Presence::Reachable).collect();
+    for (&host, facts) in &reachable {
+        for container in facts.containers.values().filter(|it| it.labels.contains_key(DEPLOYMENT_LABEL)) {
             let replica = Placement { host: host.clone(), container: container.name.clone() };
-            let endpoint = facts.endpoints.get(container.name.as_str());
-            let chore = match live.get(owner.as_str()) {
-                None => Some(Chore::Remove {
-                    grace_secs: container
-                        .labels
-                        .get(GRACE_LABEL)
-                        .and_then(|text| text.parse().ok())
-                        .unwrap_or(0),
-                    is_serving: endpoint.is_some_and(|endpoint| !endpoint.draining),
-                }),
-                Some(owner) if owner.is_serving() && !switching.contains(&owner.application_uuid) => {
-                    let is_withdrawn = endpoint.is_none_or(|endpoint| endpoint.draining);
-                    is_withdrawn.then(|| registration(owner, &replica)).flatten().map(Chore::Register)
-                }
-                Some(_) => None,
+            if !planned.contains(&replica) {
+                let grace_secs =
+                    container.labels.get(GRACE_LABEL).and_then(|text| text.parse().ok()).unwrap_or(0);
+                let is_serving = facts.endpoints.get(container.name.as_str()).is_some_and(|it| !it.draining);
+                chores.insert(replica, Chore::Remove { grace_secs, is_serving });
+                with_orphans.extend(container.labels.get(APP_LABEL).map(|app| (host, app.as_str())));
+            }
+        }
+    }
+
+    for owner in
+        intent.deployments.iter().filter(|it| it.is_serving() && !switching.contains(&it.application_uuid))
+    {
+        // An orphan may hold the volume or the port that the replica beside it needs.
+        let is_free =
+            |replica: &&Placement| !with_orphans.contains(&(&replica.host, owner.application_uuid.as_str()));
+        for replica in owner.plan.iter().filter(is_free) {
+            let Some((facts, container)) = reachable.get(&replica.host).zip(view.container(replica)) else {
+                continue;
             };
-            chores.extend(chore.map(|chore| (replica, chore)));
+            let endpoint = registration(owner, replica);
+            let was_retired = match endpoint {
+                Some(_) => facts.endpoints.get(container.name.as_str()).is_none_or(|it| it.draining),
+                None => container.state == ContainerState::Exited,
+            };
+            if was_retired {
+                chores.insert(replica.clone(), Chore::Restore(endpoint));
+            }
         }
     }
     chores
@@ -124,9 +141,7 @@ async fn carry_out(context: Context, replica: Placement, chore: Chore) -> Placem
             tracing::info!(%host, %container, "removing a container that no deployment owns");
             remove(&context, &replica, grace_secs, is_serving).await
         }
-        Chore::Register(endpoint) => {
-            context.flux.call(host, &ServicesRegister { endpoints: vec![endpoint] }, CALL).await.map(drop)
-        }
+        Chore::Restore(endpoint) => restore(&context, &replica, endpoint).await,
     };
     if let Err(error) = &result {
         tracing::warn!(%host, %container, %error, "the sweep will try again");
@@ -134,6 +149,19 @@ async fn carry_out(context: Context, replica: Placement, chore: Chore) -> Placem
     // The facts need a moment to show what was done, and a host that fails needs a longer one.
     sleep(context.timing.poll * if result.is_ok() { 4 } else { 20 }).await;
     replica
+}
+
+/// The endpoint comes last, as its absence is what shows that this is not done.
+async fn restore(
+    context: &Context,
+    replica: &Placement,
+    endpoint: Option<Registration>,
+) -> Result<(), CallError> {
+    context.flux.call(&replica.host, &ContainersStart { id: replica.container.clone() }, CALL).await?;
+    if let Some(endpoint) = endpoint {
+        context.flux.call(&replica.host, &ServicesRegister { endpoints: vec![endpoint] }, CALL).await?;
+    }
+    Ok(())
 }
 
 async fn remove(

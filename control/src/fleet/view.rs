@@ -7,12 +7,16 @@ use std::{
 
 use coolmesh_schema::{
     envelope::Stream,
-    facts::{Change, ContainerFact, EndpointFact, Fact, HostFact, Member, MemberState, Table},
+    facts::{Change, ContainerFact, EndpointFact, Fact, HostFact, Member, MemberState, Resources, Table},
     names::HostId,
-    primitives::{ContainersCreate, OwnedChange, Primitive, WatchPage},
+    primitives::{BuildsRun, ContainersCreate, OwnedChange, Primitive, WatchPage},
 };
 
-use crate::{api::types::MeshState, model::Placement, store::Server};
+use crate::{
+    api::types::MeshState,
+    model::{Architecture, Placement},
+    store::Server,
+};
 
 pub struct View {
     /// Those that have joined. Hosts that are not among them are never commanded.
@@ -53,15 +57,18 @@ pub enum Presence {
 pub enum Part {
     Firewall,
     Ingress,
+    /// With certificates and challenges.
+    Routes,
 }
 
 impl Part {
-    pub const ALL: [Self; 2] = [Self::Firewall, Self::Ingress];
+    pub const ALL: [Self; 3] = [Self::Firewall, Self::Ingress, Self::Routes];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Firewall => "firewall rules",
             Self::Ingress => "ingress configuration",
+            Self::Routes => "routes",
         }
     }
 }
@@ -157,6 +164,34 @@ impl View {
 
     pub fn container(&self, replica: &Placement) -> Option<&ContainerFact> {
         self.facts.get(&replica.host)?.containers.get(replica.container.as_str())
+    }
+
+    pub fn resources(&self, host: &HostId) -> Option<&Resources> {
+        self.facts.get(host)?.host.as_ref()?.resources.as_ref()
+    }
+
+    pub fn architecture(&self, host: &HostId) -> Option<Architecture> {
+        self.resources(host)?.architecture.parse().ok()
+    }
+
+    /// Those that can build now, each with what it builds for.
+    pub fn builders(&self) -> impl Iterator<Item = (&HostId, Architecture)> {
+        let hosts = self.connected().filter(|host| self.is_usable(host) && self.offers::<BuildsRun>(host));
+        hosts.filter_map(|host| Some((host, self.architecture(host)?)))
+    }
+
+    /// Fails, with the host that is behind, until every reachable one has these parts as of `revision`.
+    pub fn require_applied(&self, revision: i64, parts: &[Part]) -> Result<(), String> {
+        for host in self.reachable()?.iter().filter(|host| self.runs_containers(host)) {
+            for &part in parts {
+                let applied = self.applied(host, part);
+                if applied.revision < revision {
+                    let why = applied.error.map(|error| format!(": {error}")).unwrap_or_default();
+                    return Err(format!("{} has not applied the {}{why}", self.name(host), part.name()));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn applied(&self, host: &HostId, part: Part) -> Applied {

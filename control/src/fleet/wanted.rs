@@ -1,17 +1,18 @@
 //! What every host of a cluster should have, worked out from its intent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use coolmesh_schema::{
-    names::{ContainerName, Namespace, RuleId, ServiceName},
+    names::{ContainerName, Namespace, RelativePath, RuleId, ServiceName},
     primitives::{FirewallAllow, Registration, RuleProtocol, Selector},
+    stream::Data,
 };
 
 use super::caddy;
 use crate::{
-    api::types::State,
-    model::{Domain, Placement},
-    store::{Deployment, Intent},
+    api::types::Kind,
+    model::Placement,
+    store::{Connection, Deployment, Intent, Tls},
 };
 
 pub const APP_LABEL: &str = "io.coolmesh.app";
@@ -21,27 +22,50 @@ pub const GRACE_LABEL: &str = "io.coolmesh.stop-grace";
 /// Rules with other ids are someone else's, and are left alone.
 pub const RULE_PREFIX: &str = "coolmesh:";
 
-pub type Routes = BTreeMap<(Namespace, ServiceName), BTreeSet<Domain>>;
-
 pub struct Wanted {
     pub intent: Intent,
     pub rules: BTreeMap<RuleId, FirewallAllow>,
-    pub ingress: String,
+    /// The ingress's.
+    pub files: BTreeMap<RelativePath, Data>,
 }
 
 impl Wanted {
-    pub fn new(intent: Intent) -> Self {
-        let (mut namespaces, mut routes) = (BTreeSet::new(), Routes::new());
-        for deployment in &intent.deployments {
-            let Deployment { namespace, service, spec, .. } = deployment;
-            namespaces.insert(namespace);
-            if (deployment.is_serving() || deployment.state == State::Cutover) && !spec.domains.is_empty() {
-                routes.entry((namespace.clone(), service.clone())).or_default().extend(spec.domains.clone());
+    pub fn new(intent: Intent, tls: Tls) -> Self {
+        let (mut rules, mut routes) = (Vec::new(), BTreeMap::new());
+        for deployment @ Deployment { namespace, service, spec, .. } in &intent.deployments {
+            rules.push(within(namespace));
+            // A rule outlasts its route, as revoking it would cut the requests that are still draining.
+            if !spec.routing.routes.is_empty() {
+                rules.push(from_ingress(namespace, service));
+            }
+            let is_coming =
+                deployment.is_exposed && !deployment.state.is_final() && deployment.error.is_none();
+            if deployment.kind != Kind::Stop && (deployment.is_serving() || is_coming) {
+                // They are in order, so where two releases have a route, the newer says what it does.
+                for (route, action) in spec.routing.actions() {
+                    routes.insert(
+                        (&route.host, &route.path),
+                        caddy::route_file(route, &action, service, namespace),
+                    );
+                }
             }
         }
-        let rules = namespaces.into_iter().map(within).chain(routes.keys().map(from_ingress));
-        let rules = rules.map(|rule| (rule.id.clone(), rule)).collect();
-        Self { rules, ingress: caddy::config(&routes), intent }
+        for (app, container) in intent.containers().filter(|_| !intent.connections.is_empty()) {
+            let own = intent.connections.iter().filter(|connection| connection.source_uuid == *app);
+            rules.extend(own.map(|connection| connected(&container, connection)));
+        }
+        let mut files: BTreeMap<_, _> = routes.into_values().map(|file| (file, Data::default())).collect();
+        files.extend(
+            tls.bundles
+                .iter()
+                .map(|(domain, pem)| (caddy::certificate_file(domain), Data(pem.expose().into()))),
+        );
+        files.extend(
+            tls.challenges
+                .into_iter()
+                .map(|(token, answer)| (caddy::challenge_file(&token), Data(answer.into()))),
+        );
+        Self { rules: rules.into_iter().map(|rule| (rule.id.clone(), rule)).collect(), files, intent }
     }
 }
 
@@ -57,7 +81,7 @@ fn within(namespace: &Namespace) -> FirewallAllow {
 }
 
 /// With no port, the rule follows each endpoint's own.
-fn from_ingress((namespace, service): &(Namespace, ServiceName)) -> FirewallAllow {
+fn from_ingress(namespace: &Namespace, service: &ServiceName) -> FirewallAllow {
     FirewallAllow {
         id: rule_id(format!("ingress:{namespace}:{service}")),
         namespace: namespace.clone(),
@@ -65,6 +89,18 @@ fn from_ingress((namespace, service): &(Namespace, ServiceName)) -> FirewallAllo
         dst: Selector::Service(service.clone()),
         proto: RuleProtocol::Tcp,
         port: None,
+    }
+}
+
+/// The source is named by its containers, which need it before they have endpoints, and may never have any.
+fn connected(source: &Placement, connection: &Connection) -> FirewallAllow {
+    FirewallAllow {
+        id: rule_id(format!("connection:{}:{}", connection.uuid, source.container)),
+        namespace: connection.namespace.clone(),
+        src: Selector::Container(source.container.clone()),
+        dst: Selector::Service(connection.service.clone()),
+        proto: connection.protocol,
+        port: connection.port,
     }
 }
 
@@ -82,6 +118,6 @@ pub fn registration(deployment: &Deployment, replica: &Placement) -> Option<Regi
         container: Some(replica.container.clone()),
         address: None,
         probe: None,
-        release: u64::try_from(deployment.number).ok(),
+        release: u64::try_from(deployment.generation).ok(),
     })
 }

@@ -2,7 +2,8 @@
 
 use coolmesh_schema::names::{ContainerName, ServiceName};
 
-use crate::ids::DeploymentId;
+use super::MountName;
+use crate::ids::VolumeId;
 
 /// Leaves room in a 63-byte label for what is put after it.
 const STEM_BYTES: usize = 45;
@@ -16,13 +17,18 @@ pub fn unique_label(name: &str, uuid: &str, is_taken: impl Fn(&str) -> bool) -> 
 }
 
 /// It follows from stored ids, so a repeated create finds the first container. It is also one DNS
-/// label, because SRV records point at it.
-pub fn container_name(service: &ServiceName, deployment: &DeploymentId, index: usize) -> ContainerName {
+/// label, because SRV records point at it. `owner` is the id of a deployment or a run.
+pub fn container_name(service: &ServiceName, owner: &str, part: impl std::fmt::Display) -> ContainerName {
     let service = service.as_str();
     let service = &service[..service.len().min(STEM_BYTES)];
-    format!("{service}-{}-{}", &deployment.as_str()[..8], index + 1)
+    format!("{service}-{}-{part}", &owner[..8])
         .parse()
         .expect("a label that starts with a letter or digit is a container name")
+}
+
+/// What Podman calls it. The id keeps a new volume from finding the data of an earlier one of that name.
+pub fn volume_name(service: &ServiceName, name: &MountName, volume: &VolumeId) -> String {
+    format!("{service}-{name}-{}", &volume.as_str()[..12])
 }
 
 fn stem(name: &str) -> String {
@@ -49,7 +55,7 @@ mod tests {
             (&format!("{} y", &long[..44]), &long[..44]),
         ] {
             assert_eq!(unique_label(name, "0123456789", |_| false), label);
-            let container = container_name(&label.parse().unwrap(), &DeploymentId::generate(), 9_999);
+            let container = container_name(&label.parse().unwrap(), "0123456789", 9_999);
             assert!(container.as_str().parse::<ServiceName>().is_ok(), "{container}");
         }
     }

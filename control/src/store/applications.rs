@@ -1,23 +1,24 @@
 //! Applications, and the domains that they hold.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use coolmesh_schema::names::{Namespace, ServiceName};
 use serde::Deserialize;
 
-use super::{Environment, Transition, Tx, sql::json};
+use super::{Environment, Tx, sql::json};
 use crate::{
-    api::types::State,
     clock::Timestamp,
     error::{Error, Result},
-    ids::{AppId, ClusterId, DeploymentId, EnvironmentId, TeamId},
-    model::{Domain, Spec, unique_label},
+    ids::{AppId, ClusterId, DeploymentId, EnvironmentId, ProjectId, ReleaseId, TeamId},
+    model::{AppSecrets, Settings, Spec, unique_label},
 };
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Application {
     pub uuid: AppId,
     pub id: i64,
+    pub team_id: TeamId,
+    pub project_uuid: ProjectId,
     pub environment_uuid: EnvironmentId,
     pub environment_id: i64,
     pub cluster_uuid: ClusterId,
@@ -27,7 +28,14 @@ pub struct Application {
     /// Fixed when the application is made, so that renaming it breaks no client.
     pub service: ServiceName,
     pub spec: Spec,
+    pub settings: Settings,
+    pub(super) secrets_sealed: String,
+    /// These two are set on a preview.
+    pub parent_uuid: Option<AppId>,
+    pub pull_request: Option<i64>,
     pub serving_uuid: Option<DeploymentId>,
+    /// The release that serves, or that did until it was stopped.
+    pub release_uuid: Option<ReleaseId>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
 }
@@ -35,36 +43,53 @@ pub struct Application {
 macro_rules! select {
     ($rest:literal) => {
         concat!(
-            "SELECT a.*, e.id AS environment_id, e.cluster_uuid, e.namespace
+            "SELECT a.*, e.id AS environment_id, e.project_uuid, e.cluster_uuid, e.namespace
              FROM applications a JOIN environments e ON e.uuid = a.environment_uuid ",
             $rest
         )
     };
 }
+pub(super) use select;
 
 impl Tx {
+    /// It has the default settings, and holds no domain, until it is updated.
     pub async fn create_application(
         &mut self,
-        environment: &Environment,
+        team: TeamId,
+        environment: &EnvironmentId,
         name: &str,
-        description: Option<&str>,
         spec: &Spec,
     ) -> Result<Application> {
         let (uuid, id) = (AppId::generate(), self.next_id().await?);
-        self.require_free_name(&environment.uuid, &uuid, name).await?;
+        self.require_free_name(environment, &uuid, name).await?;
         let sql = "SELECT service AS n FROM applications WHERE environment_uuid = $1";
-        let taken: Vec<String> = self.column(sql, &[&environment.uuid]).await?;
+        let taken: Vec<String> = self.column(sql, &[environment]).await?;
         let service = unique_label(name, uuid.as_str(), |label| taken.iter().any(|service| service == label));
-        let (team, now) = (environment.team_id, Timestamp::now());
+        let (secrets, now) = (self.vault().seal(uuid.as_str(), &AppSecrets::generate())?, Timestamp::now());
         self.run(
-            "INSERT INTO applications
-                 (uuid, id, team_id, environment_uuid, name, description, service, spec_json, created_at, updated_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $9)",
-            &[&uuid, &id, &team, &environment.uuid, &name, &description, &service, &json(spec), &now],
+            "INSERT INTO applications (uuid, id, team_id, environment_uuid, name, service, spec_json, settings_json,
+                                       secrets_sealed, created_at, updated_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, '{}', $8, $9, $9)",
+            &[&uuid, &id, &team, environment, &name, &service, &json(spec), &secrets, &now],
         )
         .await?;
-        self.claim_domains(&uuid).await?;
         self.application(team, &uuid).await
+    }
+
+    /// For a webhook, which has a signature in place of a team.
+    pub async fn any_application(&mut self, uuid: &AppId) -> Result<Application> {
+        self.first(select!("WHERE a.uuid = $1"), &[uuid]).await?.ok_or(Error::NotFound("Application"))
+    }
+
+    pub fn secrets(&self, app: &Application) -> Result<AppSecrets> {
+        Ok(self.vault().open(app.uuid.as_str(), &app.secrets_sealed)?)
+    }
+
+    pub async fn set_secrets(&mut self, app: &Application, secrets: &AppSecrets) -> Result<()> {
+        let sealed = self.vault().seal(app.uuid.as_str(), secrets)?;
+        self.run("UPDATE applications SET secrets_sealed = $1 WHERE uuid = $2", &[&sealed, &app.uuid])
+            .await
+            .map(drop)
     }
 
     pub async fn applications(&mut self, team: TeamId) -> Result<Vec<Application>> {
@@ -87,52 +112,49 @@ impl Tx {
     pub async fn update_application(&mut self, app: &Application) -> Result<()> {
         self.require_free_name(&app.environment_uuid, &app.uuid, &app.name).await?;
         self.run(
-            "UPDATE applications SET name = $1, description = $2, spec_json = $3, updated_at = $4 WHERE uuid = $5",
-            &[&app.name, &app.description, &json(&app.spec), &Timestamp::now(), &app.uuid],
+            "UPDATE applications SET name = $1, description = $2, spec_json = $3, settings_json = $4, updated_at = $5
+             WHERE uuid = $6",
+            &[&app.name, &app.description, &json(&app.spec), &json(&app.settings), &Timestamp::now(), &app.uuid],
         )
         .await?;
         self.claim_domains(&app.uuid).await
     }
 
-    /// Disowns its containers, which the sweep then removes, and ends the deployments under way.
-    pub async fn stop_application(&mut self, app: &Application) -> Result<()> {
-        for deployment in self.unfinished_of(app).await? {
-            let cause = "the application was stopped";
-            let transition = match deployment.state {
-                State::Pending => Transition::to(State::Failed).failing(cause),
-                State::Cleanup => continue,
-                _ => Transition::to(State::Cleanup).failing(cause),
-            };
-            self.transition(&deployment, transition).await?;
-        }
-        self.run("UPDATE applications SET serving_uuid = NULL WHERE uuid = $1", &[&app.uuid]).await?;
-        self.claim_domains(&app.uuid).await?;
-        self.revise(&app.cluster_uuid).await
-    }
-
-    /// Its containers are left to the sweep.
+    /// Its containers are left to the sweep, and its volumes are kept. Its previews go whole.
     pub async fn delete_application(&mut self, app: &Application) -> Result<()> {
+        for preview in self.previews(app).await? {
+            self.close_preview(&preview).await?;
+        }
+        if app.parent_uuid.is_some() {
+            return self.close_preview(app).await;
+        }
         self.run("DELETE FROM applications WHERE uuid = $1", &[&app.uuid]).await?;
         self.revise(&app.cluster_uuid).await
     }
 
-    /// Makes the application hold exactly the domains that it routes, or is going to.
+    /// Makes the application hold exactly the routes that it serves, or is going to.
     pub(super) async fn claim_domains(&mut self, app: &AppId) -> Result<()> {
         let sql = "SELECT spec_json AS n_json FROM applications WHERE uuid = $1
                    UNION ALL
-                   SELECT r.spec_json FROM deployments d
-                   JOIN releases r ON r.uuid = d.release_uuid JOIN applications a ON a.uuid = d.application_uuid
+                   SELECT d.spec_json FROM deployments d JOIN applications a ON a.uuid = d.application_uuid
                    WHERE a.uuid = $1 AND (d.finished_at IS NULL OR d.uuid = a.serving_uuid)";
-        let specs: Vec<Spec> = self.column(sql, &[app]).await?;
-        let domains: BTreeSet<Domain> = specs.into_iter().flat_map(|spec| spec.domains).collect();
+        let (specs, mut routes) = (self.column::<Spec>(sql, &[app]).await?, BTreeMap::new());
+        for route in specs.iter().flat_map(|spec| spec.routing.actions().into_keys()) {
+            *routes.entry((&route.host, route.prefix())).or_insert(false) |= route.is_https;
+        }
         self.run("DELETE FROM domains WHERE application_uuid = $1", &[app]).await?;
-        for domain in &domains {
-            let sql = "INSERT INTO domains (name, application_uuid) VALUES ($1, $2) ON CONFLICT DO NOTHING";
-            if self.run(sql, &[domain, app]).await? == 0 {
+        for ((domain, prefix), is_https) in routes {
+            let sql = "SELECT COUNT(*) AS n FROM domains d
+                       JOIN applications a ON a.uuid = d.application_uuid JOIN applications own ON own.uuid = $1
+                       WHERE d.name = $2 AND (d.prefix = $3 OR a.team_id <> own.team_id)";
+            if self.number(sql, &[app, domain, &prefix]).await? > 0 {
                 return Err(Error::Conflict(format!(
-                    "The domain {domain} belongs to another application, until that is deployed without it or deleted."
+                    "{domain}{prefix} belongs to another application, until that is deployed without it or deleted."
                 )));
             }
+            let sql =
+                "INSERT INTO domains (name, prefix, application_uuid, is_https) VALUES ($1, $2, $3, $4)";
+            self.run(sql, &[domain, &prefix, app, &is_https]).await?;
         }
         Ok(())
     }

@@ -2,43 +2,71 @@
 
 use coolmesh_schema::names::HostId;
 
-use super::{Deployment, Server, Tx, deployments::select, sql::json};
+use super::{Connection, Deployment, Run, Server, Tx, deployments::select, logs::printable, sql::json};
 use crate::{
-    api::types::State,
+    api::types::{Kind, State},
     clock::Timestamp,
     error::Result,
-    ids::{ClusterId, DeploymentId},
+    ids::{AppId, ClusterId, DeploymentId},
     model::Placement,
 };
-
-/// Past this many lines, a deployment's log takes only its transitions.
-const MAX_LOG_LINES: i64 = 5000;
 
 /// Everything that may have containers in one cluster.
 pub struct Intent {
     pub revision: i64,
     /// Those that serve, have not ended, or are being replaced. One that drops out never returns.
     pub deployments: Vec<Deployment>,
+    pub connections: Vec<Connection>,
+    /// Those that have not ended.
+    pub runs: Vec<Run>,
+}
+
+impl Intent {
+    /// Every container that should be there, with its application. One may come twice.
+    pub fn containers(&self) -> impl Iterator<Item = (&AppId, Placement)> {
+        let deployed = self.deployments.iter().flat_map(|live| {
+            live.plan.iter().cloned().chain(live.hook_containers()).map(|it| (&live.application_uuid, it))
+        });
+        deployed.chain(
+            self.runs
+                .iter()
+                .filter_map(|run| Some((&run.application_uuid, run.job.as_ref()?.placement.clone()))),
+        )
+    }
 }
 
 pub struct Transition {
     state: State,
+    batch: Option<usize>,
     error: Option<String>,
-    note: Option<String>,
+    is_cancelled: bool,
 }
 
 impl Transition {
     pub fn to(state: State) -> Self {
-        Self { state, error: None, note: None }
+        Self { state, batch: None, error: None, is_cancelled: false }
+    }
+
+    /// To wherever undoing what the deployment has done so far begins.
+    pub fn abandon(deployment: &Deployment) -> Self {
+        Self::to(match deployment.state {
+            state if state < State::Creating => State::Failed,
+            state if state > State::Creating && deployment.serving_uuid.is_some() => State::Rollback,
+            _ => State::Cleanup,
+        })
+    }
+
+    pub fn at_batch(self, batch: usize) -> Self {
+        Self { batch: Some(batch), ..self }
     }
 
     pub fn failing(self, cause: impl Into<String>) -> Self {
         Self { error: Some(printable(&cause.into())), ..self }
     }
 
-    /// The first line that is logged in the new state.
-    pub fn noting(self, note: impl Into<String>) -> Self {
-        Self { note: Some(note.into()), ..self }
+    pub fn cancelling(self, cause: impl Into<String>) -> Self {
+        let state = if self.state == State::Failed { State::Cancelled } else { self.state };
+        Self { state, is_cancelled: true, ..self.failing(cause) }
     }
 }
 
@@ -54,6 +82,7 @@ impl Tx {
         self.all(sql, &[cluster]).await
     }
 
+    /// Of every cluster: those that had joined, and were removed after `since`.
     pub async fn servers_removed_since(&mut self, since: Timestamp) -> Result<Vec<HostId>> {
         let sql = "SELECT uuid AS n FROM servers WHERE key_fingerprint IS NOT NULL AND removed_at > $1";
         self.column(sql, &[&since]).await
@@ -73,7 +102,13 @@ impl Tx {
                  UNION SELECT serving_uuid FROM applications)
              ORDER BY d.id"
         );
-        Ok(Intent { revision, deployments: self.all(sql, &[cluster]).await? })
+        let deployments = self.all(sql, &[cluster]).await?;
+        Ok(Intent {
+            revision,
+            deployments,
+            connections: self.connections_in(cluster).await?,
+            runs: self.runs_in(cluster).await?,
+        })
     }
 
     /// The oldest unfinished deployment of each application.
@@ -108,71 +143,69 @@ impl Tx {
     /// Returns false, and changes nothing, if the deployment has moved on since it was read.
     /// The new step has no deadline until [`Self::extend_deadline`] gives it one.
     pub async fn transition(&mut self, from: &Deployment, to: Transition) -> Result<bool> {
-        let Deployment { uuid, application_uuid: app, .. } = from;
         let now = Timestamp::now();
-        let exposed = from.is_exposed || to.state == State::Cutover;
+        let [batch, next_batch] = [from.batch, to.batch.unwrap_or(from.batch)].map(|batch| batch as i64);
         let changed = self
             .run(
-                "UPDATE deployments SET state = $1, error = COALESCE(error, $2), deadline_at = 0, is_exposed = $3,
-                                        updated_at = $4, finished_at = $5
-                 WHERE uuid = $6 AND state = $7",
-                &[&to.state, &to.error, &exposed, &now, &to.state.is_final().then_some(now), uuid, &from.state],
+                "UPDATE deployments SET state = $1, batch = $2, error = COALESCE(error, $3), is_cancelled = $4,
+                                        deadline_at = 0, is_exposed = $5, updated_at = $6, finished_at = $7
+                 WHERE uuid = $8 AND state = $9 AND batch = $10",
+                &[
+                    &to.state,
+                    &next_batch,
+                    &to.error,
+                    &(from.is_cancelled || to.is_cancelled),
+                    &(from.is_exposed || to.state == State::Cutover),
+                    &now,
+                    &to.state.is_final().then_some(now),
+                    &from.uuid,
+                    &from.state,
+                    &batch,
+                ],
             )
             .await?;
-        if changed == 0 {
-            return Ok(false);
-        }
+        let moved = self.load_deployment(Some(&from.uuid)).await?.filter(|_| changed == 1);
+        let Some(moved) = moved else { return Ok(false) };
         if let Some(error) = &to.error {
-            self.append(uuid, from.state, true, error).await?;
+            self.append(&moved.uuid, from.state, true, error).await?;
         }
-        if let Some(note) = &to.note {
-            self.append(uuid, to.state, false, note).await?;
-        }
-        // The point of no return: from here on, it is the earlier release that is removed.
-        if to.state == State::Cleanup && to.error.is_none() {
-            let sql = "UPDATE deployments SET replaced_uuid = (SELECT serving_uuid FROM applications WHERE uuid = $1)
-                       WHERE uuid = $2";
-            self.run(sql, &[app, uuid]).await?;
-            self.run("UPDATE applications SET serving_uuid = $1 WHERE uuid = $2", &[uuid, app]).await?;
-        }
-        if to.state.is_final() {
-            self.claim_domains(app).await?;
-        }
-        self.revise(&from.cluster_uuid).await?;
+        self.enter(from.state, &moved).await?;
+        self.revise(&moved.cluster_uuid).await?;
         Ok(true)
     }
 
-    /// Adds a line unless the log has it already, so that a repeated step reads as one.
-    pub async fn log(&mut self, uuid: &DeploymentId, is_problem: bool, output: &str) -> Result<()> {
-        let Some(state) = self.state_of(uuid).await?.filter(|state| !state.is_final()) else { return Ok(()) };
-        let sql = "SELECT COUNT(*) AS n FROM deployment_logs WHERE deployment_uuid = $1 AND (output = $2 OR seq = $3)";
-        if self.number(sql, &[uuid, &printable(output), &MAX_LOG_LINES]).await? == 0 {
-            self.append(uuid, state, is_problem, output).await?;
+    /// What else holds from the moment that the deployment is in its new state.
+    async fn enter(&mut self, left: State, deployment: &Deployment) -> Result<()> {
+        let Deployment { uuid, application_uuid: app, number, state, .. } = deployment;
+        let cause = deployment.error.as_deref().and_then(|error| error.lines().next()).unwrap_or_default();
+        let news = match state {
+            State::Creating => return self.allot_volumes(deployment).await,
+            State::Cleanup if deployment.has_succeeded() => return self.hand_over(deployment).await,
+            State::Rollback if left != State::Rollback => {
+                format!("Release {number} is being taken back: {cause}")
+            }
+            State::Running => format!("Release {number} is running"),
+            State::Stopped => format!("Release {number} has stopped"),
+            State::Failed => format!("The deployment of release {number} failed: {cause}"),
+            State::Cancelled => format!("The deployment of release {number} did not finish: {cause}"),
+            _ => return Ok(()),
+        };
+        if deployment.has_succeeded() {
+            self.append(uuid, *state, false, &news).await?;
         }
-        Ok(())
+        if state.is_final() {
+            self.claim_domains(app).await?;
+            self.forget_uploads().await?;
+        }
+        self.record(app, Some(uuid), &format!("deployment.{}", state.name()), &news).await
     }
 
-    async fn append(
-        &mut self,
-        uuid: &DeploymentId,
-        state: State,
-        is_problem: bool,
-        output: &str,
-    ) -> Result<()> {
-        let last = self
-            .number("SELECT MAX(seq) AS n FROM deployment_logs WHERE deployment_uuid = $1", &[uuid])
-            .await?;
-        self.run(
-            "INSERT INTO deployment_logs (deployment_uuid, seq, state, is_problem, output, created_at)
-             VALUES ($1, $2, $3, $4, $5, $6)",
-            &[uuid, &(last + 1), &state, &is_problem, &printable(output), &Timestamp::now()],
-        )
-        .await
-        .map(drop)
+    /// The point of no return: from here on, it is the earlier deployment that is removed.
+    async fn hand_over(&mut self, deployment: &Deployment) -> Result<()> {
+        let Deployment { uuid, application_uuid: app, serving_uuid, kind, .. } = deployment;
+        self.run("UPDATE deployments SET replaced_uuid = $1 WHERE uuid = $2", &[serving_uuid, uuid]).await?;
+        let serving = (*kind != Kind::Stop).then(|| uuid.clone());
+        self.run("UPDATE applications SET serving_uuid = $1 WHERE uuid = $2", &[&serving, app]).await?;
+        if serving.is_some() { self.promote(deployment).await } else { Ok(()) }
     }
-}
-
-/// Hosts and containers write some of this text. PostgreSQL refuses NUL, and terminals obey escapes.
-fn printable(text: &str) -> String {
-    text.chars().filter(|c| !c.is_control() || matches!(c, '\n' | '\t')).take(16 << 10).collect()
 }

@@ -1,31 +1,35 @@
-//! Queueing deployments, and reading them and their logs.
+//! Reading deployments.
 
 use coolmesh_schema::names::{HostId, Namespace, ServiceName};
 use serde::Deserialize;
 
-use super::{Application, Tx};
+use super::{Application, Artifact, Tx};
 use crate::{
-    api::types::State,
+    api::types::{Kind, State},
     clock::Timestamp,
     error::{Error, Result},
     ids::{AppId, ClusterId, DeploymentId, ReleaseId, TeamId},
-    model::{Placement, Spec},
+    model::{Batch, Hook, Placement, Script, Spec, Strategy, batches, container_name},
 };
-
-/// The most unfinished deployments of one application.
-const MAX_QUEUE: usize = 25;
 
 /// A deployment, with its release and what it needs of its application.
 #[derive(Clone, Deserialize)]
 pub struct Deployment {
     pub uuid: DeploymentId,
     pub id: i64,
+    pub kind: Kind,
+    pub is_webhook: bool,
+    pub is_forced: bool,
+    /// Its release's, but for the number of replicas.
+    pub spec: Spec,
+    pub generation: i64,
     pub state: State,
+    pub batch: usize,
     pub error: Option<String>,
+    pub is_cancelled: bool,
     pub deadline_at: Timestamp,
     pub plan: Vec<Placement>,
     pub is_exposed: bool,
-    pub is_restart: bool,
     pub replaced_uuid: Option<DeploymentId>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
@@ -33,15 +37,17 @@ pub struct Deployment {
 
     pub release_uuid: ReleaseId,
     pub number: i64,
-    pub spec: Spec,
-    pub digest: Option<String>,
+    #[serde(flatten)]
+    pub artifact: Artifact,
 
+    pub team_id: TeamId,
     pub application_uuid: AppId,
     pub application_id: i64,
     pub application_name: String,
     pub service: ServiceName,
     pub namespace: Namespace,
     pub cluster_uuid: ClusterId,
+    pub pull_request: Option<i64>,
     pub serving_uuid: Option<DeploymentId>,
 }
 
@@ -50,24 +56,50 @@ impl Deployment {
         self.serving_uuid.as_ref() == Some(&self.uuid)
     }
 
+    pub fn needs_build(&self) -> bool {
+        self.spec.source.build().is_some() && self.artifact.digest.is_none()
+    }
+
+    /// Whether it has passed the point of no return.
+    pub fn has_succeeded(&self) -> bool {
+        self.state >= State::Cleanup && self.error.is_none()
+    }
+
+    /// The deployment that served when this one's turn came. Only this one can change that until it ends.
+    pub fn earlier_uuid(&self) -> Option<&DeploymentId> {
+        if self.has_succeeded() { self.replaced_uuid.as_ref() } else { self.serving_uuid.as_ref() }
+    }
+
+    pub fn batches(&self, earlier: Option<&Self>) -> Vec<Batch> {
+        // Scaling replaces nothing that works, so there is nothing to pace.
+        let strategy = if self.kind == Kind::Scale { Strategy::BlueGreen } else { self.spec.strategy };
+        let clashes = earlier.is_some_and(|earlier| earlier.spec.clashes_with(&self.spec));
+        batches(strategy, clashes, earlier.map_or(&[], |earlier| &earlier.plan), &self.plan)
+    }
+
+    /// The command, and the container that it runs in. Only a new image's deployment runs any: a restart or
+    /// a rollback must not migrate a database again.
+    pub fn hook(&self, hook: Hook) -> Option<(&Script, Placement)> {
+        let script = self.spec.hook(hook).filter(|_| self.kind == Kind::Deploy)?;
+        let container = container_name(&self.service, self.uuid.as_str(), hook.name());
+        Some((script, Placement { host: self.plan.first()?.host.clone(), container }))
+    }
+
+    pub fn hook_containers(&self) -> impl Iterator<Item = Placement> {
+        let hooks = [Hook::Pre, Hook::Post].into_iter().filter(|_| !self.state.is_final());
+        hooks.filter_map(|hook| Some(self.hook(hook)?.1))
+    }
+
     pub fn runs_on(&self, host: &HostId) -> bool {
         self.plan.iter().any(|replica| replica.host == *host)
     }
 }
 
-#[derive(Deserialize)]
-pub struct LogLine {
-    pub seq: i64,
-    pub state: State,
-    pub is_problem: bool,
-    pub output: String,
-    pub created_at: Timestamp,
-}
-
 macro_rules! select {
     ($rest:literal) => {
         concat!(
-            "SELECT d.*, r.number, r.spec_json, r.digest, a.id AS application_id, a.name AS application_name,
+            "SELECT d.*, r.number, r.image, r.digest, r.commit_id, r.architecture, r.builder_uuid,
+                    a.team_id, a.id AS application_id, a.name AS application_name, a.pull_request,
                     a.service, a.serving_uuid, e.namespace, e.cluster_uuid
              FROM deployments d
              JOIN releases r ON r.uuid = d.release_uuid
@@ -80,41 +112,6 @@ macro_rules! select {
 pub(super) use select;
 
 impl Tx {
-    /// Freezes the application into a release, and queues it. A restart keeps the serving digest.
-    ///
-    /// If the same release is last in the queue, that is the answer. One that has begun does not count:
-    /// it may have read the tag before the push that this request follows.
-    pub async fn queue_deployment(&mut self, app: &Application, restart: bool) -> Result<DeploymentId> {
-        let env: Vec<_> = self.variables(app).await?.into_iter().map(|variable| variable.pair).collect();
-        let serving =
-            self.serving(app).await?.filter(|serving| restart && serving.spec.image == app.spec.image);
-        let digest = serving.and_then(|serving| serving.digest);
-
-        let queue = self.unfinished_of(app).await?;
-        if let Some(last) = queue.last()
-            && (last.state, &last.spec, &last.digest) == (State::Pending, &app.spec, &digest)
-            && self.release_env(&last.release_uuid).await? == env
-        {
-            return Ok(last.uuid.clone());
-        }
-        if queue.len() >= MAX_QUEUE {
-            return Err(Error::Busy(format!("{} already has {MAX_QUEUE} deployments waiting.", app.name)));
-        }
-
-        let release = self.create_release(app, &env, digest.as_deref()).await?;
-        let (uuid, id) = (DeploymentId::generate(), self.next_id().await?);
-        self.run(
-            "INSERT INTO deployments (uuid, id, application_uuid, release_uuid, state, deadline_at, plan_json,
-                                      is_exposed, is_restart, created_at, updated_at)
-             VALUES ($1, $2, $3, $4, $5, 0, '[]', 0, $6, $7, $7)",
-            &[&uuid, &id, &app.uuid, &release, &State::Pending, &restart, &Timestamp::now()],
-        )
-        .await?;
-        let behind = queue.last().map(|last| format!(", behind release {}", last.number)).unwrap_or_default();
-        self.log(&uuid, false, &format!("Queued {}{behind}", app.spec.image)).await?;
-        Ok(uuid)
-    }
-
     pub async fn deployment(&mut self, team: TeamId, uuid: &DeploymentId) -> Result<Deployment> {
         let found = self.first(select!("WHERE a.team_id = $1 AND d.uuid = $2"), &[&team, uuid]).await?;
         found.ok_or(Error::NotFound("Deployment"))
@@ -152,10 +149,5 @@ impl Tx {
             .await?;
         let sql = select!("WHERE d.application_uuid = $1 ORDER BY d.id DESC LIMIT $2 OFFSET $3");
         Ok((count, self.all(sql, &[&app.uuid, &take, &skip]).await?))
-    }
-
-    pub async fn log_lines(&mut self, deployment: &Deployment, after: i64) -> Result<Vec<LogLine>> {
-        let sql = "SELECT * FROM deployment_logs WHERE deployment_uuid = $1 AND seq > $2 ORDER BY seq";
-        self.all(sql, &[&deployment.uuid, &after]).await
     }
 }

@@ -4,26 +4,57 @@
 //! one. Controllers act for every team, and use the methods in [`controller`] and [`enrolment`].
 
 mod applications;
+mod certificates;
 mod clusters;
+mod connections;
 mod controller;
+mod deliveries;
 mod deployments;
 mod enrolment;
+mod epoch;
+mod events;
+mod images;
+mod keys;
+mod logs;
+mod orders;
+mod previews;
 mod projects;
+mod queue;
+mod registries;
 mod releases;
+mod rotation;
+mod runs;
+mod schedules;
 mod servers;
 mod sql;
 mod teams;
+mod uploads;
 mod variables;
+mod volumes;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::Path,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use anyhow::{Context, bail};
 pub use applications::Application;
+pub use certificates::Tls;
 pub use clusters::{Cluster, ClusterSettings};
+pub use connections::Connection;
 pub use controller::{Intent, Transition};
+pub use deliveries::NewDelivery;
 pub use deployments::Deployment;
 pub use enrolment::Applicant;
+pub use keys::PrivateKey;
+pub use orders::Order;
 pub use projects::{Environment, NewEnvironment, Project};
+pub use queue::{Cause, Target};
+pub use registries::Registry;
+pub use releases::{Artifact, Release};
+pub use runs::{Job, Run};
+pub use schedules::{Schedule, Task};
 pub use servers::Server;
 use sqlx::{
     Any, AnyPool, SqlSafeStr, Transaction,
@@ -32,7 +63,8 @@ use sqlx::{
 };
 pub use teams::Keys;
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
-pub use variables::Variable;
+pub use variables::{Scope, SharedVariables, Variable, VariableChange};
+pub use volumes::Volume;
 
 use crate::{
     error::{Error, Result},
@@ -52,6 +84,8 @@ struct Shared {
     /// This process's writers queue here in order, rather than polling SQLite's lock.
     writer: Arc<Mutex<()>>,
     commits: watch::Sender<()>,
+    /// This process's, once it serves.
+    epoch: OnceLock<i64>,
 }
 
 /// A transaction. Dropping it rolls it back.
@@ -70,8 +104,9 @@ impl Store {
             .acquire_timeout(PATIENCE)
             .after_connect(|connection, _| {
                 Box::pin(async move {
-                    let pragmas =
-                        "PRAGMA foreign_keys = ON; PRAGMA busy_timeout = 20000; PRAGMA synchronous = FULL";
+                    // What is deleted is overwritten, so that a retired master key opens nothing in the file.
+                    let pragmas = "PRAGMA foreign_keys = ON; PRAGMA busy_timeout = 20000;
+                                   PRAGMA synchronous = FULL; PRAGMA secure_delete = ON";
                     sqlx::raw_sql(pragmas).execute(connection).await.map(drop)
                 })
             })
@@ -81,7 +116,8 @@ impl Store {
             pool.close().await;
             return Err(error);
         }
-        Ok(Self(Arc::new(Shared { pool, vault, writer: Arc::default(), commits: watch::Sender::new(()) })))
+        let commits = watch::Sender::new(());
+        Ok(Self(Arc::new(Shared { pool, vault, writer: Arc::default(), commits, epoch: OnceLock::new() })))
     }
 
     pub async fn read(&self) -> Result<Tx> {
@@ -94,7 +130,9 @@ impl Store {
         let turn = turn.map_err(|_| Error::Busy("The database is busy.".into()))?;
         let mut tx = Tx { sql: self.0.pool.begin().await?, shared: self.0.clone(), _turn: Some(turn) };
         // A write comes first: SQLite fails, without waiting, a transaction that read and is then overtaken.
-        tx.run("UPDATE installation SET revision = revision + 1", &[]).await?;
+        let epoch =
+            tx.number("UPDATE installation SET revision = revision + 1 RETURNING epoch AS n", &[]).await?;
+        self.require_epoch(epoch)?;
         Ok(tx)
     }
 

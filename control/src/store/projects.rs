@@ -40,11 +40,12 @@ pub struct NewEnvironment {
     pub description: Option<String>,
     /// By default it is made from the names of the project and the environment.
     pub namespace: Option<Namespace>,
+    pub is_preview: bool,
 }
 
 impl NewEnvironment {
     pub fn production() -> Self {
-        Self { name: "production".into(), description: None, namespace: None }
+        Self { name: "production".into(), description: None, namespace: None, is_preview: false }
     }
 }
 
@@ -102,8 +103,8 @@ impl Tx {
         }
         self.run(
             "INSERT INTO environments
-                 (uuid, id, project_uuid, cluster_uuid, name, description, namespace, created_at, updated_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8)",
+                 (uuid, id, project_uuid, cluster_uuid, name, description, namespace, is_preview, created_at, updated_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $9)",
             &[
                 &uuid,
                 &id,
@@ -112,6 +113,7 @@ impl Tx {
                 &new.name,
                 &new.description,
                 &namespace,
+                &new.is_preview,
                 &Timestamp::now(),
             ],
         )
@@ -121,7 +123,7 @@ impl Tx {
 
     pub async fn environments(&mut self, team: TeamId) -> Result<Vec<Environment>> {
         let sql = "SELECT e.*, p.id AS project_id, p.team_id FROM environments e
-                   JOIN projects p ON p.uuid = e.project_uuid WHERE p.team_id = $1 ORDER BY e.id";
+                   JOIN projects p ON p.uuid = e.project_uuid WHERE p.team_id = $1 AND e.is_preview = 0 ORDER BY e.id";
         self.all(sql, &[&team]).await
     }
 

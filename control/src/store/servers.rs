@@ -10,11 +10,12 @@ use coolmesh_schema::{
 use ipnet::Ipv4Net;
 use serde::Deserialize;
 
-use super::{Cluster, Tx, teams::hash};
+use super::{Cluster, Tx, sql::json, teams::hash};
 use crate::{
     clock::Timestamp,
     error::{Error, Result},
     ids::{ClusterId, TeamId, generate_host_id, random_text},
+    model::Labels,
 };
 
 #[derive(Clone, PartialEq, Eq, Deserialize)]
@@ -26,10 +27,13 @@ pub struct Server {
     pub name: Option<String>,
     pub description: Option<String>,
     pub region: Region,
+    pub labels: Labels,
+    pub is_build_server: bool,
     pub join_expires_at: Timestamp,
     pub key_fingerprint: Option<Fingerprint>,
     pub subnet: Option<Ipv4Net>,
     pub mesh_address: Option<SocketAddr>,
+    pub removed_at: Option<Timestamp>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
 }
@@ -51,8 +55,9 @@ impl Tx {
         let (uuid, id, secret) = (generate_host_id(), self.next_id().await?, random_text(32));
         self.run(
             "INSERT INTO servers
-                 (uuid, id, team_id, cluster_uuid, region, join_hash, join_expires_at, created_at, updated_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8)",
+                 (uuid, id, team_id, cluster_uuid, region, labels_json, is_build_server, join_hash, join_expires_at,
+                  created_at, updated_at)
+             VALUES ($1, $2, $3, $4, $5, '{}', 0, $6, $7, $8, $8)",
             &[
                 &uuid,
                 &id,
@@ -80,8 +85,10 @@ impl Tx {
 
     pub async fn update_server(&mut self, server: &mut Server) -> Result<()> {
         server.updated_at = Timestamp::now();
-        let sql = "UPDATE servers SET name = $1, description = $2, updated_at = $3 WHERE uuid = $4";
-        self.run(sql, &[&server.name, &server.description, &server.updated_at, &server.uuid]).await.map(drop)
+        let Server { uuid, name, description, labels, is_build_server, updated_at, .. } = &*server;
+        let sql = "UPDATE servers SET name = $1, description = $2, labels_json = $3, is_build_server = $4, updated_at = $5
+                   WHERE uuid = $6";
+        self.run(sql, &[name, description, &json(labels), is_build_server, updated_at, uuid]).await.map(drop)
     }
 
     pub async fn require_no_replicas(&mut self, server: &Server) -> Result<()> {
@@ -98,8 +105,10 @@ impl Tx {
         )))
     }
 
+    /// Its volumes stay on the machine, but no longer hold their applications to it.
     pub async fn remove_server(&mut self, server: &Server) -> Result<()> {
         self.require_no_replicas(server).await?;
+        self.run("DELETE FROM volumes WHERE server_uuid = $1", &[&server.uuid]).await?;
         let sql = "UPDATE servers SET removed_at = $1 WHERE uuid = $2";
         self.run(sql, &[&Timestamp::now(), &server.uuid]).await.map(drop)
     }

@@ -1,7 +1,11 @@
 //! Parameters in, typed rows out. Every statement is a constant, so no text is ever spliced into one.
 
 use anyhow::Context;
-use coolmesh_schema::names::{HostId, Namespace, Region, ServiceName};
+use coolmesh_schema::{
+    git::Commit,
+    image::ImageRef,
+    names::{HostId, Namespace, Region, ServiceName},
+};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use sqlx::{
@@ -11,7 +15,13 @@ use sqlx::{
 };
 
 use super::Tx;
-use crate::{api::types::State, clock::Timestamp, error::Result, ids::*, model::Domain};
+use crate::{
+    api::types::{Kind, Outcome, RunStatus, State},
+    clock::Timestamp,
+    error::Result,
+    ids::*,
+    model::{Architecture, Domain, MountName, RegistryHost},
+};
 
 /// A null keeps its type, which PostgreSQL needs.
 pub enum Bound {
@@ -38,11 +48,15 @@ params! {
     i64 => |value| Bound::Integer(Some(*value));
     u8, bool => |value| Bound::Integer(Some(i64::from(*value)));
     TeamId, Timestamp => |value| Bound::Integer(Some(value.0));
-    Option<Timestamp> => |value| Bound::Integer(value.map(|time| time.0));
-    String, &str, HostId, Namespace, Region, ServiceName, Domain, ClusterId, ProjectId, EnvironmentId, AppId,
-        VariableId, ReleaseId, DeploymentId => |value| Bound::Text(Some(value.to_string()));
-    Option<String>, Option<&str>, Option<DeploymentId> => |value| Bound::Text(value.as_ref().map(ToString::to_string));
-    State => |value| Bound::Text(Some(value.name().into()));
+    Option<i64> => |value| Bound::Integer(*value);
+    Option<Timestamp>, Option<TeamId> => |value| Bound::Integer(value.map(|number| number.0));
+    String, &str, HostId, Namespace, Region, ServiceName, Domain, MountName, RegistryHost, ClusterId, ProjectId,
+        EnvironmentId, AppId, VariableId, ReleaseId, DeploymentId, RegistryId, VolumeId, ConnectionId,
+        KeyId, UploadId, CertificateId, ScheduleId, RunId, ImageRef
+        => |value| Bound::Text(Some(value.to_string()));
+    Option<String>, Option<&str>, Option<DeploymentId>, Option<ReleaseId>, Option<HostId>, Option<Commit>, Option<Architecture>
+        => |value| Bound::Text(value.as_ref().map(ToString::to_string));
+    State, Kind, Outcome, RunStatus => |value| Bound::Text(Some(value.name().into()));
 }
 
 pub fn json(value: &impl Serialize) -> String {

@@ -4,7 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::harness::{CANARY, Plane, text};
+use super::{
+    harness::{CANARY, Plane, from_git, text},
+    routing::self_signed,
+    webhooks::{Hook, pull_request},
+};
 
 /// The ability that each route needs. Those that destroy come last.
 const TABLE: &[(&str, &str)] = &[
@@ -56,6 +60,59 @@ const TABLE: &[(&str, &str)] = &[
     ("read", "GET /deployments"),
     ("read", "GET /deployments/{deployment}"),
     ("read", "GET /deployments/applications/{app}"),
+    ("read", "GET /team/envs"),
+    ("write", "POST /team/envs"),
+    ("write", "PATCH /team/envs/bulk"),
+    ("read", "GET /projects/{project}/envs"),
+    ("write", "POST /projects/{project}/envs"),
+    ("write", "PATCH /projects/{project}/envs/bulk"),
+    ("read", "GET /projects/{project}/environments/{environment}/envs"),
+    ("write", "POST /projects/{project}/environments/{environment}/envs"),
+    ("write", "PATCH /projects/{project}/environments/{environment}/envs/bulk"),
+    ("write", "PATCH /team/envs/{team_variable}"),
+    ("write", "PATCH /projects/{project}/envs/{project_variable}"),
+    ("write", "PATCH /projects/{project}/environments/{environment}/envs/{environment_variable}"),
+    ("read", "GET /registries"),
+    ("write", "POST /registries"),
+    ("read", "GET /security/keys"),
+    ("write", "POST /security/keys"),
+    ("read", "GET /security/keys/{key}"),
+    ("root", "POST /master-key/rotate"),
+    ("read", "GET /certificates"),
+    ("write", "POST /certificates"),
+    ("write", "POST /certificates/retry"),
+    ("read", "GET /volumes"),
+    ("write", "POST /uploads"),
+    ("write", "POST /applications/dockerfile"),
+    ("write", "POST /applications/public"),
+    ("write", "POST /applications/private-deploy-key"),
+    ("read", "GET /applications/{app}/events"),
+    ("read", "GET /applications/{app}/logs/follow?lines=x"),
+    ("deploy", "GET /applications/{app}/exec"),
+    ("read", "GET /applications/{app}/connections"),
+    ("write", "POST /applications/{app}/connections"),
+    ("deploy", "GET /applications/{app}/webhook"),
+    ("deploy", "POST /applications/{app}/webhook/rotate"),
+    ("read", "GET /applications/{app}/webhook/deliveries"),
+    ("read", "GET /applications/{app}/previews"),
+    ("read", "GET /applications/{app}/scheduled-tasks"),
+    ("deploy", "POST /applications/{app}/scheduled-tasks"),
+    ("deploy", "PATCH /applications/{app}/scheduled-tasks/{task}"),
+    ("deploy", "POST /applications/{app}/scheduled-tasks/{task}/execute"),
+    ("read", "GET /applications/{app}/scheduled-tasks/{task}/executions"),
+    ("deploy", "POST /applications/{app}/rollback"),
+    ("deploy", "POST /applications/{app}/scale"),
+    ("deploy", "POST /deployments/{deployment}/cancel"),
+    ("write", "DELETE /team/envs/{team_variable}"),
+    ("write", "DELETE /projects/{project}/envs/{project_variable}"),
+    ("write", "DELETE /projects/{project}/environments/{environment}/envs/{environment_variable}"),
+    ("write", "DELETE /registries/{registry}"),
+    ("write", "DELETE /security/keys/{key}"),
+    ("write", "DELETE /certificates/{certificate}"),
+    ("write", "DELETE /volumes/{volume}"),
+    ("write", "DELETE /applications/{app}/connections/{connection}"),
+    ("write", "DELETE /applications/{app}/previews/{pull_request}"),
+    ("deploy", "DELETE /applications/{app}/scheduled-tasks/{task}"),
     ("write", "DELETE /applications/{app}/envs/{variable}"),
     ("write", "DELETE /applications/{app}"),
     ("write", "DELETE /servers/{server}"),
@@ -69,11 +126,37 @@ struct Ids(Vec<(&'static str, String)>);
 
 impl Ids {
     async fn make(plane: &Plane) -> Self {
-        plane.join_token(json!({})).await;
-        let deployment = plane.ended(&plane.queue(json!({})).await).await;
+        plane.add_host("one", "eu").await;
+        let fields = json!({"replicas": 1, "volumes": "data:/data", "is_preview_deployments_enabled": true});
+        let deployment = plane.deploy(from_git(fields)).await;
+        let preview =
+            Hook::of(plane, &deployment).await.github("pull_request", &pull_request("opened", 1)).await.1;
+        plane.ended(&text(&preview["deployment_uuid"])).await;
         let (app, project) = (deployment.application_uuid, plane.get("/projects").await[0].clone());
         let token = plane.token_with(&["read"]).await;
+        let make =
+            async |path: &str, body: Value| text(&plane.ok(&format!("POST {path}"), body).await["uuid"]);
+        let (shared, own) =
+            (json!({"key": "SHARED", "value": CANARY}), format!("/projects/{}", text(&project["uuid"])));
+        let task = json!({"name": "x", "command": "exit 0", "frequency": "yearly"});
         Self(vec![
+            ("{team_variable}", make("/team/envs", shared.clone()).await),
+            ("{project_variable}", make(&format!("{own}/envs"), shared.clone()).await),
+            ("{environment_variable}", make(&format!("{own}/environments/production/envs"), shared).await),
+            (
+                "{registry}",
+                make("/registries", json!({"host": "registry.test", "username": "u", "password": CANARY}))
+                    .await,
+            ),
+            ("{key}", make("/security/keys", json!({})).await),
+            ("{certificate}", make("/certificates", self_signed("own.test")).await),
+            (
+                "{connection}",
+                make(&format!("/applications/{app}/connections"), json!({"target_uuid": app})).await,
+            ),
+            ("{task}", make(&format!("/applications/{app}/scheduled-tasks"), task).await),
+            ("{volume}", text(&plane.get("/volumes").await[0]["uuid"])),
+            ("{pull_request}", "1".into()),
             ("{team}", "1".into()),
             ("{token}", token.split_once('|').unwrap().0.into()),
             ("{project}", text(&project["uuid"])),
@@ -105,7 +188,11 @@ async fn the_table_has_every_route_and_each_needs_a_token() {
             }
         }
     }
-    assert_eq!(served, TABLE.iter().map(|(_, route)| route.split('?').next().unwrap().to_owned()).collect());
+    let path = |route: &str| {
+        let path = route.split('?').next().unwrap().to_owned();
+        ["{team_", "{project_", "{environment_"].iter().fold(path, |path, kind| path.replace(kind, "{"))
+    };
+    assert_eq!(served, TABLE.iter().map(|(_, route)| path(route)).collect());
 }
 
 #[tokio::test]
@@ -124,10 +211,30 @@ async fn a_route_opens_to_its_ability_and_to_no_other() {
             assert!(expected.contains(&status), "{route} with {held}: {status} {answer}");
         }
     }
-    let deploying = json!({"docker_registry_image_name": "web", "instant_deploy": true});
-    plane.ok("POST /projects", json!({"name": "fresh"})).await;
-    let (status, answer) = plane.send_as(&tokens[1].1, "POST /applications/dockerimage", deploying).await;
-    assert_eq!((status, answer), (403, json!({"message": "Missing required permissions: deploy"})));
+}
+
+#[tokio::test]
+async fn only_who_may_deploy_may_deploy_or_set_a_command() {
+    let plane = Plane::new().await;
+    let writer = plane.token_with(&["write"]).await;
+    let saved = from_git(json!({"name": "web", "base_image": "node", "start_command": "node ."}));
+    plane.ok("POST /applications/apply", &saved).await;
+    assert_eq!(plane.send_as(&writer, "POST /applications/apply", &saved).await.0, 200);
+    let commands = ["install", "build", "start", "pre_deployment", "post_deployment", "health_check"]
+        .map(|it| format!("{it}_command"));
+    let changes = commands.iter().map(|field| (&**field, json!("id"))).chain([
+        ("instant_deploy", json!(true)),
+        ("command", json!(["id"])),
+        ("dockerfile", json!("FROM x")),
+        ("manual_webhook_secret_gitea", json!("0123456789abcdef")),
+    ]);
+    for (field, value) in changes {
+        for name in ["web", "new"] {
+            let body = from_git(json!({"name": name, field: value}));
+            let refusal = plane.send_as(&writer, "POST /applications/apply", body).await;
+            assert_eq!(refusal, (403, json!({"message": "Missing required permissions: deploy"})), "{field}");
+        }
+    }
 }
 
 #[tokio::test]
@@ -157,6 +264,11 @@ async fn another_teams_ids_are_not_found_in_paths_or_bodies_and_are_in_no_list()
         (format!("GET /projects/{project}/{{environment}}"), json!({})),
         (format!("DELETE /projects/{project}/environments/{{environment}}"), json!({})),
         (format!("DELETE /applications/{app}/envs/{{variable}}"), json!({})),
+        (format!("POST /applications/{app}/connections"), json!({"target_uuid": "{app}"})),
+        (format!("DELETE /applications/{app}/connections/{{connection}}"), json!({})),
+        (format!("DELETE /applications/{app}/scheduled-tasks/{{task}}"), json!({})),
+        (format!("DELETE /projects/{project}/envs/{{project_variable}}"), json!({})),
+        (format!("PATCH /applications/{app}"), json!({"private_key_uuid": "{key}"})),
         ("POST /deploy".into(), json!({"uuid": format!("{app},{{app}}")})),
     ];
     for route in
@@ -170,6 +282,7 @@ async fn another_teams_ids_are_not_found_in_paths_or_bodies_and_are_in_no_list()
             attempts.push((route.into(), with(field, id)));
         }
     }
+    assert_eq!(plane.send_as(&other, "POST /master-key/rotate", "").await.0, 403);
     for (route, body) in attempts {
         assert_eq!(plane.send_as(&other, &ids.fill(&route), ids.fill(&body)).await.0, 404, "{route} {body}");
     }

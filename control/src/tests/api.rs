@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::harness::{Plane, text};
-use crate::api::types::{Application, ApplicationInput};
+use super::harness::{Plane, merged, text};
+use crate::api::types::Application;
 
 const CREATE: &str = "POST /applications/dockerimage";
 
@@ -69,9 +69,17 @@ async fn health_needs_no_token_and_errors_are_json() {
 async fn a_bad_or_unsupported_field_is_refused_by_name_and_nothing_is_saved() {
     let plane = Plane::new().await;
     for (field, value) in [
-        ("limits_memory", json!("512m")),
-        ("ports_mappings", json!("8080:80")),
-        ("pre_deployment_command", json!("migrate")),
+        ("limits_memory", json!("lots")),
+        ("ports_mappings", json!("8080-8090:80")),
+        ("ports_mappings", json!("8080:80,0.0.0.0:8080:81")),
+        ("volumes", json!(["/etc:/host"])),
+        ("volumes", json!("a:/data,b:/data/")),
+        ("replicas_by_region", json!({"eu": 0})),
+        ("redirects", json!({"web.test": "other.test"})),
+        ("redirect", json!("www")),
+        ("install_command", json!("npm ci")),
+        ("manual_webhook_secret_github", json!("canary")),
+        ("docker_registry_image_name", json!("localhost/coolmesh-build/other:1")),
         ("is_http_basic_auth_enabled", json!(true)),
         ("health_check_method", json!("POST")),
         ("replica", json!(3)),
@@ -79,7 +87,7 @@ async fn a_bad_or_unsupported_field_is_refused_by_name_and_nothing_is_saved() {
         ("replicas", json!(1001)),
         ("ports_exposes", json!("80,http")),
         ("ports_exposes", json!("")),
-        ("domains", json!("https://web.test")),
+        ("domains", json!("ftp://web.test")),
         ("domains", json!("{env.SECRET}")),
         ("docker_registry_image_name", json!("oci-archive:/etc/x")),
         ("docker_registry_image_name", Value::Null),
@@ -105,7 +113,7 @@ async fn a_bad_or_unsupported_field_is_refused_by_name_and_nothing_is_saved() {
     assert_eq!(plane.get("/applications").await, json!([]));
     for (route, field) in [
         ("POST /deploy?tag=web", "tag"),
-        ("POST /deploy?uuid=a&pr=7", "pr"),
+        ("POST /deploy?uuid=a&pr=x", "pr"),
         ("POST /servers?ip=192.0.2.1", "ip"),
         ("POST /servers?region=EU%20West", "region"),
         ("POST /clusters?name=b&pool=8.0.0.0/8", "pool"),
@@ -116,36 +124,30 @@ async fn a_bad_or_unsupported_field_is_refused_by_name_and_nothing_is_saved() {
 }
 
 #[tokio::test]
-async fn apply_takes_every_field_of_its_type_and_keeps_those_left_out() {
+async fn apply_takes_every_field_and_keeps_those_left_out() {
     let plane = Plane::new().await;
     let server = plane.add_host("one", "eu").await;
     let project = plane.get("/projects").await[0].clone();
-    let input = ApplicationInput {
-        name: Some("Robert'); DROP TABLE applications;--".into()),
-        description: Some("text".into()),
-        project_uuid: Some(text(&project["uuid"])),
-        environment_name: Some("production".into()),
-        environment_uuid: Some(text(&project["environments"][0]["uuid"])),
-        server_uuid: Some(server.to_string()),
-        docker_registry_image_name: Some("registry.test/web".into()),
-        docker_registry_image_tag: Some(format!("sha256:{}", "a".repeat(64))),
-        ports_exposes: Some("80".into()),
-        domains: Some("web.test".into()),
-        replicas: Some(2),
-        command: Some(vec!["run".into()]),
-        env: Some([("A".into(), "b".to_owned().into())].into()),
-        health_check_enabled: Some(false),
-        health_check_path: Some("/up".into()),
-        health_check_port: Some("81".into()),
-        health_check_interval: Some(5),
-        health_check_timeout: Some(6),
-        health_check_retries: Some(7),
-        health_deadline: Some(8),
-        stop_grace_period: Some(9),
-        instant_deploy: Some(false),
-    };
+    let input = json!({
+        "name": "Robert'); DROP TABLE applications;--", "description": "text", "project_uuid": project["uuid"],
+        "environment_name": "production", "environment_uuid": project["environments"][0]["uuid"], "server_uuid": server,
+        "docker_registry_image_name": "registry.test/web", "docker_registry_image_tag": format!("sha256:{}", "a".repeat(64)),
+        "ports_exposes": "80", "domains": "web.test", "replicas": 2, "command": ["run"], "env": {"A": "b"},
+        "health_check_enabled": false, "health_check_path": "/up", "health_check_port": "81", "health_check_interval": 5,
+        "health_check_timeout": 6, "health_check_retries": 7, "health_deadline": 8, "stop_grace_period": 9, "instant_deploy": false,
+    });
+    let input = merged(
+        input,
+        &json!({
+            "replicas_by_region": {"eu": 2}, "ports_mappings": "0.0.0.0:53:53/udp", "volumes": ["data:/data"], "limits_memory": "512m",
+            "limits_cpus": "0.5", "strategy": "stop_first", "server_labels": {"disk": "ssd"}, "architecture": "arm64",
+            "pre_deployment_command": "a", "post_deployment_command": "b", "deployment_command_timeout": 9,
+            "redirects": {"http://old.test": "https://web.test"}, "is_force_https_enabled": false, "is_stripprefix_enabled": false,
+            "health_check_type": "cmd", "health_check_command": "c", "watch_paths": "src\n!*.md", "docker_images_to_keep": 2,
+        }),
+    );
     let (status, first) = plane.send("POST /applications/apply", json!(input)).await;
-    let (again, second) = plane.send("POST /applications/apply", json!({"name": input.name})).await;
+    let (again, second) = plane.send("POST /applications/apply", json!({"name": input["name"]})).await;
     assert_eq!((status, again, &first["uuid"]), (201, 200, &second["uuid"]));
     let app = plane.get("/applications").await[0].clone();
     let unechoed = ["project_uuid", "environment_name", "domains", "env", "instant_deploy"];
@@ -156,7 +158,7 @@ async fn apply_takes_every_field_of_its_type_and_keeps_those_left_out() {
     }
     assert_eq!(app["service"], "robert-drop-table-applications");
     assert_eq!(
-        plane.send(CREATE, json!({"name": input.name, "docker_registry_image_name": "x"})).await.0,
+        plane.send(CREATE, json!({"name": input["name"], "docker_registry_image_name": "x"})).await.0,
         409
     );
 }
@@ -172,7 +174,7 @@ async fn variables_keep_their_bytes_and_a_bulk_change_is_all_or_nothing() {
     assert_eq!(plane.send(&format!("POST {envs}"), &pair).await.0, 409);
 
     let data =
-        json!({"data": [{"key": "KEY", "value": "new"}, {"key": "B", "value": "x", "is_preview": true}]});
+        json!({"data": [{"key": "KEY", "value": "new"}, {"key": "B", "value": "x", "is_preview": "maybe"}]});
     assert!(
         plane.send(&format!("PATCH {envs}/bulk"), data).await.1["errors"]["data.1.is_preview"].is_array()
     );

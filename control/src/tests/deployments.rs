@@ -31,7 +31,7 @@ async fn three_replicas_land_on_three_hosts_as_they_were_asked_for() {
             Some((80, &None))
         );
         assert_eq!(request.labels["io.coolmesh.app"], deployment.application_uuid.as_str());
-        assert!(world.hosts[host].ingress.contains("web.test"));
+        assert_eq!(world.hosts[host].domains(), ["web.test"]);
     }
     let path = format!("/applications/{}", deployment.application_uuid);
     assert_eq!(plane.get(&path).await["status"], "running:healthy");
@@ -71,7 +71,7 @@ async fn a_rollout_resolves_the_tag_once_and_confirms_each_change_everywhere_bef
     let (plane, hosts) = Plane::with_hosts().await;
     plane.deploy(json!({})).await;
     plane.hosts.lock().received.clear();
-    let second = plane.deploy(json!({"ports_exposes": "8080"})).await;
+    let second = plane.deploy(json!({"ports_exposes": "8080", "strategy": "blue-green"})).await;
 
     plane.assert_only(&second);
     let world = plane.hosts.lock();
@@ -82,7 +82,7 @@ async fn a_rollout_resolves_the_tag_once_and_confirms_each_change_everywhere_bef
     assert!(world.asked("ingress.apply").is_empty(), "a rollout reloads no proxy, even for a new port");
 
     let verbs = world.received.iter().map(|(_, command)| command.verb());
-    let verbs = verbs.filter(|verb| !matches!(*verb, "mesh.watch" | "firewall.list"));
+    let verbs = verbs.filter(|verb| !matches!(*verb, "mesh.watch" | "firewall.list" | "builds.prune"));
     let verbs: Vec<_> = verbs.skip_while(|verb| *verb != "services.register").collect();
     let expected =
         ["services.register", "mesh.wait", "services.unregister", "mesh.wait"].map(|verb| [verb; 3]);
@@ -114,12 +114,7 @@ async fn a_bad_release_fails_with_its_cause_and_the_earlier_one_keeps_serving() 
     }
     let world = plane.hosts.lock();
     assert_eq!(world.fewest_endpoints, 3);
-    assert!(
-        world
-            .hosts
-            .values()
-            .all(|host| host.ingress.contains("web.test") && !host.ingress.contains("new.test"))
-    );
+    assert!(world.hosts.values().all(|host| host.domains() == ["web.test"]));
 }
 
 #[tokio::test]
@@ -162,7 +157,8 @@ async fn a_pinned_application_runs_on_its_server_alone() {
 }
 
 #[tokio::test]
-async fn deployments_of_one_application_queue_and_a_duplicate_is_the_same_one() {
+async fn deployments_of_one_application_queue_a_duplicate_is_the_same_one_and_a_newer_replaces_a_waiting_one()
+{
     let (plane, _) = Plane::with_hosts().await;
     let stuck = plane.queue(json!({"docker_registry_image_name": "deaf"})).await;
     eventually("it waits", async || plane.deployment(&stuck).await.state == State::HealthWaiting).await;
@@ -172,12 +168,14 @@ async fn deployments_of_one_application_queue_and_a_duplicate_is_the_same_one() 
         let answer = plane.ok(&format!("{method} /deploy?uuid={app}&force=false"), "").await;
         assert_eq!(answer["deployments"][0]["deployment_uuid"], second);
     }
-    assert_ne!(plane.queue(json!({"env": {"MORE": "x"}})).await, second);
     assert_eq!(plane.deployment(&second).await.status, "queued");
-    assert_eq!(plane.get("/deployments").await.as_array().unwrap().len(), 3);
+    let third = plane.queue(json!({"env": {"MORE": "x"}})).await;
+    let replaced = plane.deployment(&second).await;
+    assert!(replaced.status == "cancelled-by-user" && replaced.error.unwrap().contains(&third));
+    assert_eq!(plane.get("/deployments").await.as_array().unwrap().len(), 2);
 
     plane.ok(&format!("POST /applications/{app}/stop"), "").await;
-    for uuid in [stuck, second] {
+    for uuid in [stuck, third] {
         assert_eq!(plane.ended(&uuid).await.error.unwrap(), "the application was stopped");
     }
     assert_eq!(plane.hosts.owners(), [""; 0]);
@@ -188,10 +186,7 @@ async fn a_restart_keeps_the_digest_and_a_deployment_reads_the_tag_again() {
     let (plane, _) = Plane::with_hosts().await;
     let first = plane.deploy(json!({})).await;
     plane.hosts.lock().pushes += 1;
-    let act = async |verb| {
-        let queued = plane.ok(&format!("POST /applications/{}/{verb}", first.application_uuid), "").await;
-        plane.ended(&text(&queued["deployment_uuid"])).await
-    };
+    let act = async |verb| plane.act(&first, verb, json!({})).await;
     let restarted = act("restart").await;
     plane.assert_only(&restarted);
     assert_eq!(restarted.digest, first.digest);
@@ -213,7 +208,7 @@ async fn deleting_an_application_in_mid_deployment_leaves_nothing() {
         world
             .hosts
             .values()
-            .all(|host| host.containers.is_empty() && host.rules.is_empty() && !host.ingress.contains("web"))
+            .all(|host| host.containers.is_empty() && host.rules.is_empty() && host.files.is_empty())
     })
     .await;
 }

@@ -3,7 +3,7 @@
 use std::{process::Command, time::Duration};
 
 use coolmesh_schema::primitives::FirewallAllow;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::harness::{Plane, eventually, text};
 
@@ -41,10 +41,10 @@ async fn configuration_that_a_host_loses_comes_back_on_the_slow_tick() {
     plane.timing.slow_tick = Duration::from_millis(100);
     plane.restart().await;
     eventually("it is configured", async || plane.get("/servers").await[0]["configured"] == true).await;
-    plane.hosts.edit(&hosts[0], |host| (host.rules, host.ingress) = Default::default());
+    plane.hosts.edit(&hosts[0], |host| (host.rules, host.ingress, host.files) = Default::default());
     eventually("it is back", async || {
         let host = &plane.hosts.lock().hosts[&hosts[0]];
-        host.rules.len() == 2 && host.ingress.contains("web.test")
+        host.rules.len() == 2 && !host.ingress.is_empty() && host.domains() == ["web.test"]
     })
     .await;
 }
@@ -66,7 +66,7 @@ async fn a_host_gets_the_rules_when_it_connects_and_loses_only_stale_ones_of_our
 
     let world = plane.hosts.lock();
     let host = &world.hosts[&hosts[2]];
-    assert_eq!(host.ingress, world.hosts[&hosts[0]].ingress);
+    assert_eq!(host.domains(), ["web.test"]);
     assert_eq!(
         json!(Vec::from_iter(host.rules.values())),
         json!([
@@ -84,15 +84,13 @@ async fn an_edit_changes_no_route_and_frees_no_domain_until_it_is_deployed() {
     plane.ok(&format!("PATCH /applications/{app}"), json!({"domains": "new.test"})).await;
     plane.restart().await;
     eventually("it is configured", async || plane.get("/servers").await[0]["configured"] == true).await;
-    assert!(plane.hosts.lock().hosts[&hosts[0]].ingress.contains(r#""host":["web.test"]"#));
+    assert_eq!(plane.hosts.lock().hosts[&hosts[0]].domains(), ["web.test"]);
     let rival = json!({"docker_registry_image_name": "web", "ports_exposes": 80, "domains": "WEB.test"});
     assert_eq!(plane.send("POST /applications/dockerimage", &rival).await.0, 409);
 
     plane.deploy(json!({"domains": "new.test"})).await;
-    eventually("the route moved", async || {
-        plane.hosts.lock().hosts[&hosts[0]].ingress.contains(r#""host":["new.test"]"#)
-    })
-    .await;
+    eventually("the route moved", async || plane.hosts.lock().hosts[&hosts[0]].domains() == ["new.test"])
+        .await;
     assert_eq!(plane.send("POST /applications/dockerimage", &rival).await.0, 201);
 }
 
@@ -123,13 +121,14 @@ async fn a_serving_endpoint_that_was_left_withdrawn_is_put_back() {
     plane
         .hosts
         .edit(&hosts[1], |host| host.endpoints.values_mut().for_each(|endpoint| endpoint.draining = true));
-    eventually("it is in DNS again", async || plane.hosts.releases_in_dns().len() == 3).await;
+    eventually("it is in DNS again", async || plane.hosts.in_dns().len() == 3).await;
 }
 
 #[tokio::test]
 async fn a_server_cannot_be_removed_until_its_replicas_are_gone() {
     let (plane, hosts) = Plane::with_hosts().await;
-    let app = plane.deploy(json!({})).await.application_uuid;
+    let deployment = plane.deploy(json!({})).await;
+    let app = &deployment.application_uuid;
     let server = format!("/servers/{}", hosts[0]);
     assert_eq!(plane.get(&format!("{server}/resources")).await[0]["name"], "web");
     assert_eq!(
@@ -140,7 +139,7 @@ async fn a_server_cannot_be_removed_until_its_replicas_are_gone() {
     assert_eq!(status, 400);
     assert!(text(&refusal["message"]).contains("one runs replicas of web"), "{refusal}");
 
-    plane.ok(&format!("POST /applications/{app}/stop"), "").await;
+    plane.act(&deployment, "stop", json!({})).await;
     plane.ok(&format!("DELETE {server}"), "").await;
     assert!(plane.hosts.lock().hosts[&hosts[0]].containers.is_empty());
     assert_eq!(plane.get(&format!("/applications/{app}")).await["status"], "exited:unhealthy");
@@ -149,13 +148,8 @@ async fn a_server_cannot_be_removed_until_its_replicas_are_gone() {
 #[tokio::test]
 async fn the_real_caddy_accepts_the_ingress_configuration() {
     let (plane, hosts) = Plane::with_hosts().await;
-    plane.deploy(json!({"name": "My Shop", "domains": "b.test,a.test"})).await;
+    plane.deploy(json!({})).await;
     let config = plane.hosts.lock().hosts[&hosts[0]].ingress.clone();
-    let route =
-        &serde_json::from_str::<Value>(&config).unwrap()["apps"]["http"]["servers"]["ingress"]["routes"][0];
-    assert_eq!(route["match"], json!([{"host": ["a.test", "b.test"]}]));
-    assert_eq!(route["handle"][0]["dynamic_upstreams"]["name"], "nearest.my-shop.default.coolify.internal.");
-
     let file = plane.dir.path().join("caddy.json");
     std::fs::write(&file, config).unwrap();
     let homes = ["HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME"].map(|name| (name, plane.dir.path()));

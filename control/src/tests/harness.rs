@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::hosts::Hosts;
 use crate::{
-    ServeOptions,
+    AcmeOptions, ServeOptions,
     api::types::{Deployment, State},
     model::{Abilities, Ability},
     serve::{Bound, Context},
@@ -56,6 +56,8 @@ pub fn options(dir: &std::path::Path) -> ServeOptions {
         advertise: "127.0.0.1".into(),
         flux_socket: dir.join("flux.sock"),
         flux_port: 6443,
+        acme: AcmeOptions { directory: "https://127.0.0.1:9/nobody".into(), email: None, ca: None },
+        disk_threshold: 80,
     }
 }
 
@@ -67,15 +69,26 @@ pub async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
     }
 }
 
-fn client() -> reqwest::ClientBuilder {
+pub fn client() -> reqwest::ClientBuilder {
     reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE)
 }
 
-async fn read(request: reqwest::RequestBuilder) -> (u16, Value) {
+pub async fn read(request: reqwest::RequestBuilder) -> (u16, Value) {
     let response = request.send().await.unwrap();
     let status = response.status().as_u16();
     let text = response.text().await.unwrap();
     (status, serde_json::from_str(&text).unwrap_or(text.into()))
+}
+
+/// These fields, over those that make the application one that is built from a repository.
+pub fn from_git(fields: Value) -> Value {
+    let own = json!({"docker_registry_image_name": null, "git_repository": "https://forge.test/shop.git", "git_branch": "main"});
+    merged(own, &fields)
+}
+
+pub fn merged(mut under: Value, over: &Value) -> Value {
+    under.as_object_mut().unwrap().extend(over.as_object().unwrap().clone());
+    under
 }
 
 pub fn text(value: &Value) -> String {
@@ -95,6 +108,7 @@ impl Plane {
             reconnect: ms(2000),
             drain: ms(1),
             settle: ms(1),
+            collection: ms(50),
             slow_tick: ms(3_600_000),
             ..Timing::default()
         };
@@ -238,12 +252,11 @@ impl Plane {
 
     /// Applies the application `web`, with these fields over the usual ones. Returns the deployment's uuid.
     pub async fn queue(&self, fields: Value) -> String {
-        let mut body = json!({
+        let body = json!({
             "name": "web", "docker_registry_image_name": "registry.test/web:1", "ports_exposes": "80", "replicas": 3,
             "domains": "web.test", "env": {"PASSWORD": CANARY}, "health_deadline": 60, "instant_deploy": true,
         });
-        body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-        text(&self.ok("POST /applications/apply", body).await["deployment_uuid"])
+        text(&self.ok("POST /applications/apply", merged(body, &fields)).await["deployment_uuid"])
     }
 
     pub async fn deployment(&self, uuid: &str) -> Deployment {
@@ -264,6 +277,27 @@ impl Plane {
         deployment
     }
 
+    /// Asks something of the deployment's application, and waits for the end of that.
+    pub async fn act(&self, of: &Deployment, verb: &str, body: Value) -> Deployment {
+        let queued = self.ok(&format!("POST /applications/{}/{verb}", of.application_uuid), body).await;
+        self.ended(&text(&queued["deployment_uuid"])).await
+    }
+
+    pub async fn reaches(&self, uuid: &str, state: State) {
+        eventually(&format!("it is at {state:?}"), async || self.deployment(uuid).await.state == state).await;
+    }
+
+    /// The value that each running container has.
+    pub fn values_of(&self, key: &str) -> Vec<String> {
+        let world = self.hosts.lock();
+        world
+            .running()
+            .flat_map(|it| &it.env)
+            .filter(|it| it.key() == key)
+            .map(|it| it.value().into())
+            .collect()
+    }
+
     /// Returns the cause.
     pub async fn fail(&self, fields: Value) -> String {
         let deployment = self.ended(&self.queue(fields).await).await;
@@ -275,6 +309,6 @@ impl Plane {
     #[track_caller]
     pub fn assert_only(&self, deployment: &Deployment) {
         assert_eq!(self.hosts.owners(), [deployment.deployment_uuid.as_str(); 3]);
-        assert_eq!(self.hosts.releases_in_dns(), [deployment.release as u64; 3]);
+        assert_eq!(self.hosts.in_dns(), [deployment.deployment_uuid.as_str(); 3]);
     }
 }

@@ -21,7 +21,13 @@ pub enum Command {
     Show(AppArgs),
     /// Delete an app with its containers, domains and history
     #[command(aliases = ["rm", "remove"])]
-    Delete(AppArgs),
+    Delete {
+        #[command(flatten)]
+        app: AppArgs,
+        /// Delete its volumes too, with their data
+        #[arg(long)]
+        volumes: bool,
+    },
 }
 
 pub async fn run(command: Option<Command>, context: &Context) -> anyhow::Result<()> {
@@ -36,9 +42,9 @@ pub async fn run(command: Option<Command>, context: &Context) -> anyhow::Result<
             let history = client.get(&format!("/deployments/applications/{}?take=1", app.uuid)).await?;
             console.result(&app, |palette| details(&app, &history, &client.login, palette));
         }
-        Command::Delete(wanted) => {
+        Command::Delete { app: wanted, volumes } => {
             let app = find::app(&client, &wanted).await?;
-            client.delete(&format!("/applications/{}", app.uuid)).await?;
+            client.delete(&format!("/applications/{}?delete_volumes={volumes}", app.uuid)).await?;
             console.result(&json!({"uuid": app.uuid, "name": app.name, "deleted": true}), |palette| {
                 format!(
                     "Deleted {}. Its containers are being removed.",

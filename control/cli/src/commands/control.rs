@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf};
 
-use coolmesh_control::ServeOptions;
+use coolmesh_control::{AcmeOptions, LETS_ENCRYPT, ServeOptions};
 use coolmesh_schema::envelope::DEFAULT_SOCKET_PATH;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::json;
@@ -45,6 +45,19 @@ pub struct ServeArgs {
     /// The port that hosts reach Flux on
     #[arg(long, default_value_t = 6443, value_name = "PORT")]
     flux_port: u16,
+    /// The authority that certificates are ordered from. Using one accepts its terms
+    #[arg(long, env = "COOLMESH_ACME_DIRECTORY", default_value = LETS_ENCRYPT, value_name = "URL")]
+    acme_directory: String,
+    /// For the authority's notices
+    #[arg(long, env = "COOLMESH_ACME_EMAIL", value_name = "ADDRESS")]
+    acme_email: Option<String>,
+    /// The CA of the directory's own certificate, if the system does not trust it
+    #[arg(long, env = "COOLMESH_ACME_CA", value_name = "FILE")]
+    acme_ca: Option<PathBuf>,
+    /// Remove old images and build caches from a server whose disk is fuller than this
+    #[arg(long, env = "COOLMESH_DISK_THRESHOLD", default_value_t = 80, value_name = "PERCENT")]
+    #[arg(value_parser = clap::value_parser!(u8).range(..=100))]
+    disk_threshold: u8,
     /// error, warn, info, debug or trace
     #[arg(long, env = "COOLMESH_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
     log_level: LevelFilter,
@@ -91,6 +104,8 @@ pub async fn serve(args: ServeArgs, context: &Context) -> anyhow::Result<()> {
         advertise,
         flux_socket: args.flux_socket,
         flux_port: args.flux_port,
+        acme: AcmeOptions { directory: args.acme_directory, email: args.acme_email, ca: args.acme_ca },
+        disk_threshold: args.disk_threshold,
     };
     let signalled = async move {
         tokio::select! {

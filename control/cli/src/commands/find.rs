@@ -1,7 +1,7 @@
 //! From a name that a person typed to the one thing that it means.
 
 use anyhow::bail;
-use coolmesh_control::api::types::{Application, Environment, Project, Server};
+use coolmesh_control::api::types::{Application, Environment, PrivateKey, Project, Server};
 
 use crate::client::Client;
 
@@ -28,13 +28,32 @@ pub async fn app(client: &Client, wanted: &AppArgs) -> anyhow::Result<Applicatio
     )
 }
 
+/// The path of one of the app's routes.
+pub async fn app_path(client: &Client, wanted: &AppArgs, route: &str) -> anyhow::Result<String> {
+    Ok(format!("/applications/{}/{route}", app(client, wanted).await?.uuid))
+}
+
 pub async fn server(client: &Client, name: &str) -> anyhow::Result<Server> {
-    one(
-        ("server", name),
-        client.get("/servers").await?,
-        |server: &Server| vec![server.name.clone(), server.uuid.to_string()],
-        |server| format!("{} (uuid {})", server.name, server.uuid),
-    )
+    named(("server", name), client.get("/servers").await?, |it: &Server| {
+        [it.name.clone(), it.uuid.to_string()]
+    })
+}
+
+pub async fn project(client: &Client, name: &str) -> anyhow::Result<Project> {
+    named(("project", name), client.get("/projects").await?, |it: &Project| {
+        [it.name.clone(), it.uuid.to_string()]
+    })
+}
+
+pub async fn key(client: &Client, name: &str) -> anyhow::Result<PrivateKey> {
+    named(("key", name), client.get("/security/keys").await?, |it: &PrivateKey| {
+        [it.name.clone(), it.uuid.to_string()]
+    })
+}
+
+/// For what has a name and a uuid.
+pub fn named<T>(wanted: (&str, &str), all: Vec<T>, names: impl Fn(&T) -> [String; 2]) -> anyhow::Result<T> {
+    one(wanted, all, |it| names(it).into(), |it| names(it).join(" (uuid ") + ")")
 }
 
 /// By `project/name`, name, namespace or uuid.

@@ -3,7 +3,7 @@
 use coolmesh_control::api::types::{MeshState, NewServer, Server, ServerAdded};
 use serde_json::json;
 
-use super::find;
+use super::{deploy::pairs, find};
 use crate::{
     Context,
     client::Client,
@@ -29,6 +29,17 @@ pub enum Command {
         /// The cluster's uuid, if the team has several
         #[arg(long, value_name = "UUID")]
         cluster: Option<String>,
+    },
+    /// Change a server's labels or its role
+    Update {
+        /// Its name or uuid
+        server: String,
+        /// Replaces its labels. Repeat for more; '' removes them all
+        #[arg(long, value_name = "KEY=VALUE")]
+        label: Vec<String>,
+        /// Whether it is given builds first, and no replicas
+        #[arg(long, value_name = "BOOL")]
+        build_server: Option<bool>,
     },
     /// Remove a server that runs no replicas
     #[command(aliases = ["rm", "delete"])]
@@ -60,6 +71,13 @@ pub async fn run(command: Option<Command>, context: &Context) -> anyhow::Result<
                 json!({"uuid": uuid, "token": join_token, "command": command, "expires_at": expires_at});
             console.result(&result, |_| text::line(&command));
         }
+        Command::Update { server, label, build_server } => {
+            let body = json!({"labels": pairs("--label", &label)?, "is_build_server": build_server});
+            let server: Server = client
+                .patch(&format!("/servers/{}", find::server(&client, &server).await?.uuid), &body)
+                .await?;
+            console.result(&server, |palette| table(std::slice::from_ref(&server), palette));
+        }
         Command::Remove { server } => {
             let server = find::server(&client, &server).await?;
             client.delete(&format!("/servers/{}", server.uuid)).await?;
@@ -79,6 +97,11 @@ pub fn table(servers: &[Server], palette: Palette) -> String {
     }
     let rows = servers.iter().map(|server| {
         let (tone, state) = state(server);
+        let role =
+            [(server.settings.is_build_server, "build server"), (server.settings.is_builder, "builder")];
+        let role = role.into_iter().find_map(|(is, name)| is.then(|| name.to_owned()));
+        let traits =
+            role.into_iter().chain(server.labels.iter().map(|(key, value)| format!("{key}={value}")));
         vec![
             Cell::new(Tone::Strong, &server.name),
             Cell::new(tone, state),
@@ -86,13 +109,14 @@ pub fn table(servers: &[Server], palette: Palette) -> String {
             Cell::plain(&server.ip),
             Cell::maybe(server.subnet),
             Cell::new(Tone::Faint, &server.uuid),
+            Cell::plain(Vec::from_iter(traits).join(", ")),
         ]
     });
     let problems = servers.iter().filter_map(|server| {
         let problem = format!("{}: {}", server.name, server.configuration_error.as_ref()?);
         Some(format!("\n{}", palette.paint(Tone::Bad, &problem)))
     });
-    palette.table(&["SERVER", "STATE", "REGION", "ADDRESS", "SUBNET", "UUID"], rows)
+    palette.table(&["SERVER", "STATE", "REGION", "ADDRESS", "SUBNET", "UUID", "LABELS"], rows)
         + &problems.collect::<String>()
 }
 

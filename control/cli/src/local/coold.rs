@@ -39,6 +39,8 @@ impl Coold {
         let flags = [
             format!("--advertise={}", settings.advertise),
             format!("--ingress-port={}", settings.ingress_port),
+            format!("--ingress-tls-port={}", settings.ingress_tls_port),
+            "--builder".into(),
             format!("--mesh-port={}", settings.mesh_port),
             format!("--wireguard-port={}", settings.wireguard_port),
         ];

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::layout::DEFAULT_DATA_DIR;
 
 pub const HTTP_PORT: u16 = 80;
+const HTTPS_PORT: u16 = 443;
 
 #[derive(Default, clap::Args)]
 #[command(after_help = "Settings are remembered. Once this machine has joined, only --listen can change.")]
@@ -29,6 +30,9 @@ pub struct UpArgs {
     /// Where apps are served [default: 80, or if that is taken, the first free port from 8080]
     #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
     ingress_port: Option<u16>,
+    /// Where apps are served by HTTPS [default: 443, or if that is taken, the first free port from 8443]
+    #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
+    ingress_tls_port: Option<u16>,
     /// Where hosts reach Flux [default: 6443]
     #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
     flux_port: Option<u16>,
@@ -51,6 +55,7 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub advertise: Ipv4Addr,
     pub ingress_port: u16,
+    pub ingress_tls_port: u16,
     pub flux_port: u16,
     pub enrolment_port: u16,
     pub mesh_port: u16,
@@ -80,6 +85,7 @@ impl UpArgs {
             listen: (Ipv4Addr::LOCALHOST, 8000).into(),
             advertise: own_address,
             ingress_port: HTTP_PORT,
+            ingress_tls_port: HTTPS_PORT,
             flux_port: 6443,
             enrolment_port: 6444,
             mesh_port: 8787,
@@ -90,6 +96,7 @@ impl UpArgs {
             listen: self.listen.unwrap_or(base.listen),
             advertise: self.advertise.unwrap_or(base.advertise),
             ingress_port: self.ingress_port.unwrap_or(base.ingress_port),
+            ingress_tls_port: self.ingress_tls_port.unwrap_or(base.ingress_tls_port),
             flux_port: self.flux_port.unwrap_or(base.flux_port),
             enrolment_port: self.enrolment_port.unwrap_or(base.enrolment_port),
             mesh_port: self.mesh_port.unwrap_or(base.mesh_port),
@@ -97,11 +104,18 @@ impl UpArgs {
             flux_socket: std::path::absolute(self.flux_socket.as_ref().unwrap_or(&base.flux_socket))?,
         };
         let others = [settings.listen.port(), settings.flux_port, settings.enrolment_port];
-        if saved.is_none() && self.ingress_port.is_none() {
+        let free = |usual: u16, first: u16, flag: &str| {
             let mut candidates =
-                [HTTP_PORT].into_iter().chain(8080..8100).filter(|port| !others.contains(port));
-            settings.ingress_port = (candidates.find(|port| is_free(*port)))
-                .context("ports 80 and 8080 to 8099 are taken: choose one with --ingress-port")?;
+                [usual].into_iter().chain(first..first + 20).filter(|port| !others.contains(port));
+            let taken =
+                || format!("ports {usual} and {first} to {} are taken: choose one with {flag}", first + 19);
+            candidates.find(|port| is_free(*port)).with_context(taken)
+        };
+        if saved.is_none() && self.ingress_port.is_none() {
+            settings.ingress_port = free(HTTP_PORT, 8080, "--ingress-port")?;
+        }
+        if saved.is_none() && self.ingress_tls_port.is_none() {
+            settings.ingress_tls_port = free(HTTPS_PORT, 8443, "--ingress-tls-port")?;
         }
         settings.check()?;
         Ok(settings)
@@ -120,7 +134,13 @@ impl Settings {
             !(address.is_unspecified() || address.is_multicast() || address.is_broadcast()),
             "--advertise {address} is not an address that a host can be reached at"
         );
-        let tcp = [self.listen.port(), self.ingress_port, self.flux_port, self.enrolment_port];
+        let tcp = [
+            self.listen.port(),
+            self.ingress_port,
+            self.ingress_tls_port,
+            self.flux_port,
+            self.enrolment_port,
+        ];
         let repeated = tcp.iter().enumerate().find(|(index, port)| tcp[..*index].contains(port));
         let repeated = repeated.map(|(_, port)| *port);
         match repeated.or(Some(self.mesh_port).filter(|port| *port == self.wireguard_port)) {
@@ -135,6 +155,7 @@ impl Settings {
             [
                 ("--advertise", settings.advertise.to_string()),
                 ("--ingress-port", settings.ingress_port.to_string()),
+                ("--ingress-tls-port", settings.ingress_tls_port.to_string()),
                 ("--flux-port", settings.flux_port.to_string()),
                 ("--enrolment-port", settings.enrolment_port.to_string()),
                 ("--mesh-port", settings.mesh_port.to_string()),
@@ -181,7 +202,10 @@ mod tests {
         let api_on_8080 = UpArgs { listen: "127.0.0.1:8080".parse().ok(), ..UpArgs::default() };
         assert_eq!(port(api_on_8080, None, |port| port != 80), Some(8081));
         assert_eq!(port(UpArgs::default(), None, |_| false), None);
-        assert_eq!(port(UpArgs { ingress_port: Some(80), ..UpArgs::default() }, None, |_| false), Some(80));
+        assert_eq!(
+            port(UpArgs { ingress_port: Some(80), ..UpArgs::default() }, None, |port| port == 443),
+            Some(80)
+        );
 
         // On a second run, what holds the port is our own ingress.
         let saved = UpArgs::default().settings(None, OWN, |_| true).unwrap();

@@ -71,7 +71,11 @@ pub async fn up(args: UpArgs, context: &Context) -> anyhow::Result<()> {
     let settings = &record.settings;
 
     let made = coolmesh_control::init(&layout.control()).await?;
-    let local = Local { ingress_port: settings.ingress_port, token_file: layout.token_file() };
+    let local = Local {
+        ingress_port: settings.ingress_port,
+        ingress_tls_port: settings.ingress_tls_port,
+        token_file: layout.token_file(),
+    };
     let login = Login { local: Some(local), ..Login::new(&settings.api_url(), made.root_token.expose())? };
     let client = Client::new(login.clone())?;
     machine.start_flux(settings, &made).await?;
@@ -152,6 +156,8 @@ impl Machine<'_> {
         if !joined {
             let ingress = (Ipv4Addr::UNSPECIFIED, now.ingress_port).into();
             problems.extend(preflight::tcp(ingress, "ingress", Some("--ingress-port")));
+            let secure = (Ipv4Addr::UNSPECIFIED, now.ingress_tls_port).into();
+            problems.extend(preflight::tcp(secure, "HTTPS ingress", Some("--ingress-tls-port")));
             problems.extend(preflight::udp(now.mesh_port, "the mesh", Some("--mesh-port")));
             problems.extend(preflight::udp(now.wireguard_port, "WireGuard", Some("--wireguard-port")));
         }
@@ -165,7 +171,7 @@ impl Machine<'_> {
             format!("--tls-cert-path={}", made.flux_certificate.display()),
             format!("--tls-key-path={}", made.flux_key.display()),
             format!("--jwt-public-key-path={}", made.flux_jwt_key.display()),
-            format!("--revocation-path={}", made.flux_jwt_key.with_file_name("revocations.json").display()),
+            format!("--revocation-path={}", made.flux_revocations.display()),
             format!("--unix-socket-path={}", settings.flux_socket.display()),
         ];
         let launch = Launch::new(programs::sibling("flux")?, args);
@@ -267,6 +273,7 @@ impl Machine<'_> {
             "api": api,
             "token_file": token_file,
             "ingress_port": settings.ingress_port,
+            "ingress_tls_port": settings.ingress_tls_port,
             "advertise": settings.advertise,
             "flux_socket": settings.flux_socket,
             "data_dir": self.layout.root,
@@ -283,7 +290,13 @@ impl Machine<'_> {
         self.console.result(&result, |palette| {
             let fields = palette.fields([
                 ("API", Cell::new(Tone::Strong, &api)),
-                ("Ingress", Cell::plain(format!("port {}", settings.ingress_port))),
+                (
+                    "Ingress",
+                    Cell::plain(format!(
+                        "port {}, and {} for HTTPS",
+                        settings.ingress_port, settings.ingress_tls_port
+                    )),
+                ),
                 ("Log in", Cell::plain(log_in)),
                 (
                     "Deploy",

@@ -60,6 +60,7 @@ fn deployment(state: &str, order: i64, output: &str) -> Answer {
         "id": 1, "deployment_uuid": ID, "application_id": "1", "application_uuid": ID, "application_name": "web",
         "status": "", "state": state, "error": error, "release": 1, "image": "web:1",
         "docker_registry_image_tag": "1", "pull_request_id": 0, "is_api": true, "is_webhook": false,
+        "kind": "deploy", "rollback": false, "force_rebuild": false,
         "restart_only": false, "logs": json!([entry]).to_string(), "created_at": "", "updated_at": "",
     });
     Answer::Json(200, deployment)

@@ -1,76 +1,21 @@
 //! Applications, their replicas and their variables.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{net::Ipv4Addr, num::NonZeroU16};
 
 use coolmesh_schema::{
     facts::Health,
     names::{ContainerName, HostId, Namespace, Region, ServiceName},
+    primitives::RuleProtocol,
     secret::Secret,
+    stream::Data,
 };
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use super::{AppId, ClusterId, DeploymentId, EnvironmentId, VariableId};
+use super::{AppId, ClusterId, ConnectionId, DeploymentId, EnvironmentId, Plan, VariableId, VolumeId};
 
-/// The body that creates, patches or applies an application. An absent field keeps its value.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct ApplicationInput {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub description: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub project_uuid: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub environment_name: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub environment_uuid: Option<String>,
-    /// Pins every replica to this server; empty unpins.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub server_uuid: Option<String>,
-    /// A repository, or a whole reference with its tag or digest.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub docker_registry_image_name: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub docker_registry_image_tag: Option<String>,
-    /// Comma-separated. The first is the service's port; empty for none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ports_exposes: Option<String>,
-    /// Comma-separated host names or `http://` URLs; empty for none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub domains: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub replicas: Option<u32>,
-    /// Replaces the image's command; empty for the image's own.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub command: Option<Vec<String>>,
-    /// Sets these variables, and keeps the others.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub env: Option<BTreeMap<String, Secret>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub health_check_enabled: Option<bool>,
-    /// Makes the probe an HTTP `GET`; empty for TCP.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub health_check_path: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub health_check_port: Option<String>,
-    /// Seconds between probes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub health_check_interval: Option<u32>,
-    /// Seconds that one probe may take.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub health_check_timeout: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub health_check_retries: Option<u32>,
-    /// Seconds that a deployment waits for its replicas to become healthy.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub health_deadline: Option<u32>,
-    /// Seconds between SIGTERM and SIGKILL.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub stop_grace_period: Option<u32>,
-    /// Also queues a deployment.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub instant_deploy: Option<bool>,
-}
+/// Of a gzipped tar.
+pub const MAX_UPLOAD_BYTES: usize = 200 << 20;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ApplicationSaved {
@@ -79,6 +24,9 @@ pub struct ApplicationSaved {
     pub domains: Option<String>,
     /// With `instant_deploy`.
     pub deployment_uuid: Option<DeploymentId>,
+    /// With `dry_run`, which saves nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Plan>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -89,23 +37,17 @@ pub struct Application {
     pub description: Option<String>,
     /// Comma-separated URLs.
     pub fqdn: Option<String>,
-    pub build_pack: String,
-    pub docker_registry_image_name: String,
-    /// A tag, or `sha256:…`.
-    pub docker_registry_image_tag: String,
-    /// The whole reference.
+    /// The image's whole reference, or what it is built from.
     pub image: String,
     pub ports_exposes: String,
     pub replicas: u32,
     pub command: Vec<String>,
-    pub health_check_enabled: bool,
-    pub health_check_path: Option<String>,
-    pub health_check_port: Option<String>,
-    pub health_check_interval: u32,
-    pub health_check_timeout: u32,
-    pub health_check_retries: u32,
-    pub health_deadline: u32,
-    pub stop_grace_period: u32,
+    /// All else that can be saved, under the names that save it.
+    #[serde(flatten)]
+    pub configuration: Map<String, Value>,
+    /// These two are set on a preview.
+    pub parent_uuid: Option<AppId>,
+    pub pull_request_id: Option<i64>,
     /// `running:healthy`, `running:unknown` (no probe), `degraded:unhealthy`, `starting:unknown`,
     /// `exited:unhealthy`, or `unknown:unknown` when no host can be heard.
     pub status: String,
@@ -174,4 +116,64 @@ pub struct EnvironmentVariable {
     pub is_shown_once: bool,
     pub created_at: String,
     pub updated_at: String,
+}
+
+/// A line of a followed log.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LogLine {
+    pub container: ContainerName,
+    pub server_name: String,
+    pub is_stderr: bool,
+    pub timestamp: String,
+    pub text: String,
+}
+
+/// The first message of an `exec`. The rest are [`coolmesh_schema::stream::Input`].
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Exec {
+    pub command: Vec<String>,
+    /// A container's or a server's name. By default, the first replica that runs.
+    pub replica: Option<String>,
+    pub user: Option<String>,
+    pub stdin: bool,
+    /// Rows and columns. It implies `stdin`.
+    pub terminal: Option<(NonZeroU16, NonZeroU16)>,
+}
+
+/// What an `exec` is sent. Either of the last two ends it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ExecOutput {
+    Stdout(Data),
+    Stderr(Data),
+    ExitCode(i32),
+    Error(String),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Volume {
+    pub uuid: VolumeId,
+    pub name: String,
+    pub name_on_host: String,
+    /// Absent once the application has been deleted.
+    pub application_uuid: Option<AppId>,
+    pub application_name: Option<String>,
+    pub server_uuid: HostId,
+    pub server_name: String,
+    pub is_being_deleted: bool,
+    pub created_at: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Connection {
+    pub uuid: ConnectionId,
+    pub target_uuid: AppId,
+    pub target_name: String,
+    /// The target's name in DNS.
+    pub address: String,
+    pub protocol: RuleProtocol,
+    /// With none, the target's own.
+    pub port: Option<NonZeroU16>,
+    pub created_at: String,
 }

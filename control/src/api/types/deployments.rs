@@ -9,14 +9,17 @@ pub struct Release {
     pub uuid: ReleaseId,
     pub number: i64,
     pub image: String,
-    /// Absent until the first host has pulled the image.
+    /// Absent until the image has been pulled or built.
     pub digest: Option<String>,
+    pub commit: Option<String>,
     pub replicas: u32,
     pub command: Vec<String>,
     pub ports_exposes: String,
     pub fqdn: Option<String>,
     pub env_keys: Vec<String>,
     pub serving: bool,
+    /// When it first took all of the traffic. Only such a release can be rolled back to.
+    pub served_at: Option<String>,
     pub created_at: String,
 }
 
@@ -30,7 +33,8 @@ pub struct Deployments {
 pub struct Queued {
     pub message: String,
     pub resource_uuid: AppId,
-    pub deployment_uuid: DeploymentId,
+    /// Absent if there was nothing to do, as in stopping what does not run.
+    pub deployment_uuid: Option<DeploymentId>,
 }
 
 /// An application's deployments, newest first.
@@ -47,7 +51,8 @@ pub struct Deployment {
     pub application_id: String,
     pub application_uuid: AppId,
     pub application_name: String,
-    /// `queued`, `in_progress`, `finished` or `failed`.
+    pub kind: Kind,
+    /// `queued`, `in_progress`, `finished`, `failed` or `cancelled-by-user`.
     pub status: String,
     pub state: State,
     /// Why it failed. It is set as soon as that is known, while `state` is still `cleanup`.
@@ -55,11 +60,14 @@ pub struct Deployment {
     pub release: i64,
     pub image: String,
     pub digest: Option<String>,
+    pub commit: Option<String>,
     pub docker_registry_image_tag: String,
     pub pull_request_id: i64,
     pub is_api: bool,
     pub is_webhook: bool,
     pub restart_only: bool,
+    pub rollback: bool,
+    pub force_rebuild: bool,
     /// A JSON array of [`LogEntry`], as a string. See [`Self::entries`].
     pub logs: String,
     pub created_at: String,
@@ -86,37 +94,78 @@ pub struct LogEntry {
     pub batch: i64,
 }
 
-/// Where a deployment stands. The order of the variants is the order of the steps.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Pending,
-    Pulling,
-    Creating,
-    Starting,
-    HealthWaiting,
-    Cutover,
-    Cleanup,
-    Running,
-    Failed,
+named! {
+    /// Where a deployment stands. The order of the variants is the order of the steps.
+    State {
+        Pending "pending",
+        Building "building",
+        Pulling "pulling",
+        Creating "creating",
+        Starting "starting",
+        HealthWaiting "health_waiting",
+        Cutover "cutover",
+        Rollback "rollback",
+        Cleanup "cleanup",
+        Running "running",
+        Stopped "stopped",
+        Failed "failed",
+        Cancelled "cancelled",
+    }
 }
 
 impl State {
     pub fn is_final(self) -> bool {
-        matches!(self, Self::Running | Self::Failed)
+        self >= Self::Running
     }
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Pending => "pending",
-            Self::Pulling => "pulling",
-            Self::Creating => "creating",
-            Self::Starting => "starting",
-            Self::HealthWaiting => "health_waiting",
-            Self::Cutover => "cutover",
-            Self::Cleanup => "cleanup",
-            Self::Running => "running",
-            Self::Failed => "failed",
-        }
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Running | Self::Stopped)
     }
+}
+
+named! {
+    /// What a deployment was asked to do.
+    Kind {
+        Deploy "deploy",
+        Start "start",
+        Restart "restart",
+        Rollback "rollback",
+        Scale "scale",
+        Stop "stop",
+    }
+}
+
+impl Kind {
+    pub fn replaces_containers(self) -> bool {
+        !matches!(self, Self::Scale | Self::Stop)
+    }
+}
+
+/// Where a deployment would put its replicas.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Plan {
+    pub source: String,
+    pub builds: bool,
+    pub strategy: String,
+    pub servers: Vec<PlannedServer>,
+    /// Why it would fail.
+    pub problem: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PlannedServer {
+    pub name: String,
+    pub region: String,
+    pub replicas: usize,
+    /// Why it can take no more.
+    pub obstacle: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Event {
+    pub id: i64,
+    pub kind: String,
+    pub message: String,
+    pub deployment_uuid: Option<DeploymentId>,
+    pub created_at: String,
 }

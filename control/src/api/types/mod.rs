@@ -1,7 +1,28 @@
 //! The JSON of the REST API. Names follow Coolify's wherever it has the same thing; times are RFC 3339.
 
+/// An enum whose variants have the same names in JSON, in the database and for people.
+macro_rules! named {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum $name {
+            $(#[serde(rename = $text)] $variant,)*
+        }
+
+        impl $name {
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                }
+            }
+        }
+    };
+}
+
 mod applications;
+mod credentials;
 mod deployments;
+mod triggers;
 
 use std::collections::BTreeMap;
 
@@ -13,9 +34,10 @@ use coolmesh_schema::{
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
-pub use self::{applications::*, deployments::*};
+pub use self::{applications::*, credentials::*, deployments::*, triggers::*};
 pub use crate::ids::{
-    AppId, ClusterId, DeploymentId, EnvironmentId, ProjectId, ReleaseId, TeamId, VariableId,
+    AppId, CertificateId, ClusterId, ConnectionId, DeploymentId, EnvironmentId, KeyId, ProjectId, RegistryId,
+    ReleaseId, RunId, ScheduleId, TeamId, UploadId, VariableId, VolumeId,
 };
 
 /// Every error, and the answer to a request that has nothing else to say.
@@ -128,6 +150,7 @@ pub struct Server {
     pub proxy_type: String,
     pub cluster_uuid: ClusterId,
     pub region: Region,
+    pub labels: BTreeMap<String, String>,
     pub subnet: Option<Ipv4Net>,
     pub joined: bool,
     /// It has a stream to Flux.
@@ -147,25 +170,18 @@ pub struct ServerSettings {
     pub is_reachable: bool,
     /// It can be given replicas: connected, alive in the mesh, and with a container runtime.
     pub is_usable: bool,
+    /// Its agent offers to build.
+    pub is_builder: bool,
+    /// It is given builds first, and no replicas.
+    pub is_build_server: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum MeshState {
-    Alive,
-    Down,
-    Left,
-    Unknown,
-}
-
-impl MeshState {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Alive => "alive",
-            Self::Down => "down",
-            Self::Left => "left",
-            Self::Unknown => "unknown",
-        }
+named! {
+    MeshState {
+        Alive "alive",
+        Down "down",
+        Left "left",
+        Unknown "unknown",
     }
 }
 

@@ -1,98 +1,104 @@
 //! `deploy`. The control plane does the work, so a deployment goes on when this command is interrupted.
 
+mod archive;
 mod args;
 mod follow;
+mod ignore;
+mod outcome;
 
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
-use coolmesh_control::api::types::{Application, ApplicationSaved, Deployment, State};
-use serde::Serialize;
+use coolmesh_control::api::types::{ApplicationSaved, Plan, UploadId};
+use serde_json::{Value, json};
 
-pub use self::args::Args;
-use super::{apps, find};
+use self::archive::Archive;
+pub use self::{
+    args::{Args, pairs},
+    outcome::Wait,
+};
+use super::find;
 use crate::{
-    Context,
+    Console, Context,
     client::Client,
     console::AlreadyReported,
-    text::{self, Tone},
+    text::{self, Cell, Tone},
 };
 
-#[derive(Serialize)]
-struct Report {
-    #[serde(flatten)]
-    deployment: Deployment,
-    urls: Vec<String>,
-}
-
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
-    let mut input = args.input(|name| std::env::var(name).ok())?;
+    let (mut input, name) = (Value::from(args.input(&|name| std::env::var(name).ok())?), args.name()?);
     let (client, console) = (Client::current(context)?, &context.console);
     if let Some(name) = &args.environment {
-        let environment = find::environment(&client, name).await?;
-        input.project_uuid = Some(environment.project_uuid.to_string());
-        input.environment_uuid = Some(environment.uuid.to_string());
+        input["environment_uuid"] = json!(find::environment(&client, name).await?.uuid);
     }
-    let started = Instant::now();
+    match args.placement.server.as_deref() {
+        Some("") => input["server_uuid"] = "".into(),
+        Some(name) => input["server_uuid"] = json!(find::server(&client, name).await?.uuid),
+        None => {}
+    }
+    match args.source.deploy_key.as_deref() {
+        Some("") => input["private_key_uuid"] = "".into(),
+        Some(name) => input["private_key_uuid"] = json!(find::key(&client, name).await?.uuid),
+        None => {}
+    }
+    if let Some(folder) = &args.folder {
+        input["upload_uuid"] = upload(&client, console, folder, &args).await?;
+    }
     let saved: ApplicationSaved = client.post("/applications/apply", &input).await?;
+    if let Some(plan) = &saved.plan {
+        return show_plan(plan, &name, console);
+    }
     let id = saved.deployment_uuid.context("the app was saved, but no deployment was queued")?;
-    let urls = client.login.app_urls(saved.domains.as_deref());
-
-    if args.detach {
-        let deployment = client.get(&format!("/deployments/{id}")).await;
-        let deployment =
-            deployment.with_context(|| format!("deployment {id} is queued, but cannot be read"))?;
-        console.result(&Report { deployment, urls }, |palette| {
-            format!("Queued deployment {id} of {}.", palette.paint(Tone::Strong, &args.name))
-        });
-        return Ok(());
-    }
-
-    let palette = console.palette();
-    console.progress(&format!(
-        "{} {} {}",
-        if saved.created { "Creating" } else { "Updating" },
-        palette.paint(Tone::Strong, &args.name),
-        palette.paint(Tone::Faint, &format!("(deployment {id})"))
-    ));
-    let deployment =
-        follow::until_ended(&client, &id, Duration::from_secs(args.timeout.into()), console).await?;
-    let took = started.elapsed();
-    // This only adds to the summary, so the outcome does not depend on it.
-    let app: Option<Application> = client.get(&format!("/applications/{}", saved.uuid)).await.ok();
-    let report = Report { deployment, urls };
-
-    if report.deployment.state == State::Failed {
-        console.result(&report, |_| String::new());
-        let cause = report.deployment.error.as_deref().unwrap_or("no cause was recorded");
-        console.error(&format!("the deployment of {} failed: {cause}", args.name));
-        if let Some(release) = app.filter(is_serving).and_then(|app| app.release) {
-            console.note(&format!("release {release} keeps serving"));
-        }
-        return Err(AlreadyReported.into());
-    }
-    console.result(&report, |palette| {
-        let replicas =
-            app.as_ref().map(|app| format!(", {}", text::count(app.replica_status.len(), "replica")));
-        let mut summary = format!(
-            "{} {} is running: release {}{}, in {:.1} s",
-            palette.paint(Tone::Good, "✓"),
-            palette.paint(Tone::Strong, &args.name),
-            report.deployment.release,
-            replicas.unwrap_or_default(),
-            took.as_secs_f64()
-        );
-        for url in &report.urls {
-            summary += &format!("\n  {}", palette.paint(Tone::Strong, url));
-        }
-        if let Some(app) = app.filter(|_| report.urls.is_empty()) {
-            summary += &format!("\n  It has no domain. Containers reach it at {}", apps::internal_name(&app));
-        }
-        summary
-    });
-    Ok(())
+    args.wait
+        .report(
+            &client,
+            console,
+            if saved.created { "Creating" } else { "Updating" },
+            (&name, saved.domains.as_deref()),
+            &id,
+        )
+        .await
 }
 
-fn is_serving(app: &Application) -> bool {
-    app.replica_status.iter().any(|replica| replica.serving)
+async fn upload(client: &Client, console: &Console, folder: &Path, args: &Args) -> anyhow::Result<Value> {
+    let within = |file: &String| {
+        let path = format!("{}/{file}", args.build.base_directory.as_deref().unwrap_or_default());
+        PathBuf::from_iter(path.split('/').filter(|part| *part != "."))
+    };
+    let Archive { file, bytes, files } =
+        Archive::of(folder, args.build.dockerfile.as_ref().map(within).as_deref())?;
+    if files.iter().any(|file| file == ".env") {
+        console.note(".env goes to the builder, and may end up in the image; list it in .dockerignore and use --env-file");
+    }
+    let what =
+        format!("{} ({:.1} MiB packed)", text::count(files.len(), "file"), bytes as f64 / f64::from(1 << 20));
+    if args.dry_run {
+        console.progress(&format!("Would upload {what}"));
+        // A dry run does not look for it.
+        return Ok(json!(UploadId::generate()));
+    }
+    console.progress(&format!("Uploading {what}"));
+    Ok(client.upload::<Value>("/uploads", file, bytes).await?["uuid"].take())
+}
+
+fn show_plan(plan: &Plan, name: &str, console: &Console) -> anyhow::Result<()> {
+    console.result(plan, |palette| {
+        let fields = palette.fields([
+            ("App", Cell::new(Tone::Strong, name)),
+            (if plan.builds { "Build" } else { "Image" }, Cell::plain(&plan.source)),
+            ("Strategy", Cell::plain(&plan.strategy)),
+        ]);
+        let rows = plan.servers.iter().map(|it| {
+            vec![
+                Cell::plain(&it.name),
+                Cell::plain(&it.region),
+                Cell::plain(it.replicas),
+                Cell::maybe(it.obstacle.as_ref()),
+            ]
+        });
+        format!("{fields}\n\n{}", palette.table(&["SERVER", "REGION", "REPLICAS", "WHY NO MORE"], rows))
+    });
+    let Some(problem) = &plan.problem else { return Ok(()) };
+    console.error(&format!("it would fail: {problem}"));
+    Err(AlreadyReported.into())
 }

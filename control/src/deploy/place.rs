@@ -1,0 +1,91 @@
+//! The step that gives each replica its host and its name.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+
+use super::{
+    step::{Attempt, Halt, Step},
+    survey::Survey,
+};
+use crate::{
+    api::types::{Kind, State},
+    fleet::View,
+    model::{Placement, container_name},
+    planner::Host,
+    store::{Deployment, Transition},
+};
+
+impl Step<'_> {
+    pub(super) async fn place(&self) -> Attempt<Transition> {
+        match self.deployment.kind {
+            Kind::Stop => return Ok(Transition::to(State::Cleanup)),
+            Kind::Scale if self.earlier.is_none() => return Err(Halt::Fail("no release is running".into())),
+            _ => {}
+        }
+        let servers = self.context.store.read().await?.joined_servers().await?;
+        let mut servers = servers.iter().filter(|server| server.cluster_uuid == self.deployment.cluster_uuid);
+        let pinned = self.deployment.spec.server.as_ref();
+        if !servers.any(|server| pinned.is_none_or(|pinned| server.uuid == *pinned)) {
+            return Err(Halt::Fail(match pinned {
+                None => "no server has joined the cluster; add one with `coolmesh servers add`".into(),
+                Some(host) => {
+                    format!("the application is pinned to server {host}, which has not joined or was removed")
+                }
+            }));
+        }
+        self.plan().await?;
+        Ok(Transition::to(if self.deployment.needs_build() { State::Building } else { State::Pulling }))
+    }
+
+    /// Plans and stores in one transaction, so that deployments which start together see each other.
+    pub(super) async fn plan(&self) -> Attempt {
+        let Deployment { uuid, spec, .. } = &self.deployment;
+        self.until(|view| self.require_a_host(view)).await?;
+        let mut tx = self.context.store.write().await?;
+        let Survey { hosts, plan } = Survey::make(&mut tx, &self.view, &self.deployment).await?;
+        if let Some(misfit) = plan.misfit {
+            return Err(Halt::Fail(misfit.to_string()));
+        }
+        let chosen = || plan.replicas.iter().map(|&index| &hosts[index]);
+        let plan = self.view.read(|view| self.name_replicas(view, chosen()));
+        let hosts = Vec::from_iter(BTreeSet::from_iter(chosen().map(|host| host.name.as_str())));
+        if !tx.set_plan(&self.deployment, &plan).await? {
+            return Err(Halt::Retry("the deployment has moved on".into()));
+        }
+        tx.log(uuid, false, &format!("Placed {} on {}", spec.scale, hosts.join(", "))).await?;
+        Ok(tx.commit().await?)
+    }
+
+    fn require_a_host(&self, view: &View) -> Attempt {
+        let (hosts, pinned) = (view.reachable().map_err(Halt::Retry)?, self.deployment.spec.server.as_ref());
+        // A host says what it has a moment after it starts.
+        let is_ready = |host| view.runs_containers(host) && view.resources(host).is_some();
+        if hosts.iter().any(|host| is_ready(host) && pinned.is_none_or(|pinned| pinned == host)) {
+            return Ok(());
+        }
+        let which = pinned.map_or("no server is".into(), |host| format!("{} is not", view.name(host)));
+        Err(Halt::Retry(format!("{which} connected, alive in the mesh and able to run containers")))
+    }
+
+    /// A scaling keeps the containers that it can, those that serve before those that do not.
+    fn name_replicas<'h>(&self, view: &View, hosts: impl Iterator<Item = &'h Host>) -> Vec<Placement> {
+        let Deployment { uuid, service, kind, .. } = &self.deployment;
+        let mut keepable: HashMap<_, VecDeque<_>> = HashMap::new();
+        for replica in self.earlier.iter().filter(|_| *kind == Kind::Scale).flat_map(|earlier| &earlier.plan)
+        {
+            let on_host = keepable.entry(&replica.host).or_default();
+            match view.container(replica) {
+                Some(fact) if fact.is_serving() => on_host.push_front(replica),
+                Some(_) => on_host.push_back(replica),
+                None => {}
+            }
+        }
+        let place = |(index, host): (usize, &Host)| {
+            let kept = keepable.get_mut(&host.id).and_then(VecDeque::pop_front).cloned();
+            kept.unwrap_or_else(|| Placement {
+                host: host.id.clone(),
+                container: container_name(service, uuid.as_str(), index + 1),
+            })
+        };
+        hosts.enumerate().map(place).collect()
+    }
+}
