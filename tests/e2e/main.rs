@@ -1,6 +1,7 @@
 //! coolmesh as its users meet it: the real programs, on hosts in the lab. These tests need root.
 
 mod agent;
+mod apps;
 mod calls;
 mod coolify;
 mod deployments;

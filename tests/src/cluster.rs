@@ -18,6 +18,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
+    authority,
     flux::Flux,
     http::Request,
     images,
@@ -136,6 +137,12 @@ fn command_line(control: Node, service: Service) -> Vec<OsString> {
             text("--advertise", &control.record.address),
             word("--flux-socket", socket.into()),
             text("--flux-port", &flux.port()),
+            // With no network of its own, it must not be given an address outside the machine.
+            text(
+                "--acme-directory",
+                &if control.is_isolated() { authority::DIRECTORY } else { "https://127.0.0.1:9/" },
+            ),
+            word("--acme-ca", control.inside(authority::ROUTER_CERTIFICATE).into()),
         ],
         Service::Flux => vec![
             "env".into(),
@@ -163,6 +170,7 @@ pub fn join(host: Node) -> Result<()> {
     join.args(["join", added.token.expose()]);
     if host.is_isolated() {
         join.args(["--ingress-image", images::CADDY]);
+        join.args((host.name() == "host1").then_some("--builder"));
     } else {
         join.args(["--no-runtime", "--mesh-port", &listener(host, 0, 0).port().to_string()]);
         // Left to itself, coold would pick the machine's own outside address, and listen on them all.

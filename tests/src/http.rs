@@ -19,6 +19,7 @@ pub struct Request<'a> {
     pub path: &'a str,
     pub content_type: &'a str,
     pub body: &'a [u8],
+    pub bearer: Option<&'a str>,
     /// The longest silence that is put up with.
     pub patience: Duration,
 }
@@ -33,7 +34,15 @@ pub struct Reply {
 impl<'a> Request<'a> {
     pub fn get(host: &'a str, path: &'a str) -> Self {
         let patience = Duration::from_secs(10);
-        Self { method: "GET", host, path, content_type: "application/json", body: &[], patience }
+        Self {
+            method: "GET",
+            host,
+            path,
+            content_type: "application/json",
+            body: &[],
+            bearer: None,
+            patience,
+        }
     }
 
     pub fn send(&self, address: SocketAddr) -> Result<Reply> {
@@ -62,8 +71,10 @@ impl<'a> Request<'a> {
 
     fn write(&self, stream: &mut impl Write) -> Result<()> {
         let Self { method, host, path, content_type, body, .. } = self;
+        let authorization =
+            self.bearer.map(|token| format!("Authorization: Bearer {token}\r\n")).unwrap_or_default();
         let head = format!(
-            "{method} {path} HTTP/1.0\r\nHost: {host}\r\nConnection: close\r\n\
+            "{method} {path} HTTP/1.0\r\nHost: {host}\r\nConnection: close\r\n{authorization}\
              Content-Type: {content_type}\r\nContent-Length: {}\r\n\r\n",
             body.len()
         );

@@ -32,6 +32,10 @@ pub const PRIVATE: &str = "198.51.100.1:5001/private:1";
 pub const CADDY: &str = "198.51.100.1:5000/caddy:1";
 /// What the web image serves at `/`.
 pub const WEB_PAGE: &str = "Hello from the coolmesh lab\n";
+/// A script for the web image. It listens only after a while, takes 3 s over `/cgi-bin/slow`, and on SIGTERM
+/// lets its requests finish.
+pub const GRACEFUL_SERVER: &str = r##"printf "#!/bin/sh\nsleep 3; echo; echo done" >/www/cgi-bin/slow; chmod +x /www/cgi-bin/slow
+    sleep 0.5; httpd -f -p 0.0.0.0:80 -h /www & trap "kill $!; while pgrep httpd; do sleep 0.1; done; exit" TERM; wait"##;
 
 const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 
@@ -174,7 +178,12 @@ fn push_blob(name: &str, media_type: &str, bytes: &[u8]) -> Result<Value> {
 }
 
 fn send(method: &str, path: &str, content_type: &str, body: &[u8]) -> Result<Reply> {
-    let request =
-        Request { method, host: "registry", path, content_type, body, patience: Duration::from_secs(60) };
+    let request = Request {
+        method,
+        content_type,
+        body,
+        patience: Duration::from_secs(60),
+        ..Request::get("registry", path)
+    };
     request.send(SocketAddr::V4(REGISTRY))?.checked()
 }

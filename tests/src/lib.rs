@@ -3,6 +3,7 @@
 //! [`Lab`] does all that the `lab` command does, and a little more for tests and benchmarks. Every
 //! call blocks. A lab is its folder: any process may open it, and it runs until [`Lab::down`].
 
+mod authority;
 mod cgroups;
 mod cli;
 mod cluster;
@@ -24,13 +25,14 @@ mod setup;
 mod state;
 pub mod wait;
 
+pub use authority::{ROUTER_CERTIFICATE, ROUTER_KEY};
 pub use cgroups::Layout;
 pub use cli::main;
 pub use cluster::Service;
 pub use flux::{Answer, Call, Flux, Pending, Streamed, Transcript};
 pub use images::{
-    CADDY as CADDY_IMAGE, PRIVATE as PRIVATE_IMAGE, REGISTRY_PASSWORD, REGISTRY_USER, WEB as WEB_IMAGE,
-    WEB_PAGE,
+    CADDY as CADDY_IMAGE, GRACEFUL_SERVER, PRIVATE as PRIVATE_IMAGE, REGISTRY_PASSWORD, REGISTRY_USER,
+    WEB as WEB_IMAGE, WEB_PAGE,
 };
 pub use lab::Lab;
 pub use load::{Load, Tally};

@@ -44,6 +44,18 @@ impl Load {
         })
     }
 
+    /// Keeps a slow request to a [`GRACEFUL_SERVER`](crate::GRACEFUL_SERVER) in flight, and wants all of its answer.
+    pub fn slow(address: SocketAddr, host: &str, deadline: Duration) -> Self {
+        let host = host.to_owned();
+        Self::start(deadline, move || {
+            let reply = Request { patience: deadline, ..Request::get(&host, "/cgi-bin/slow") }
+                .send(address)?
+                .checked()?;
+            ensure!(reply.body == "done\n", "it was cut off");
+            Ok(())
+        })
+    }
+
     /// An attempt that outlasts the deadline has failed, whatever it gives. It must end by itself.
     pub fn start(deadline: Duration, mut attempt: impl FnMut() -> Result<()> + Send + 'static) -> Self {
         let (sent, (running, stopped)) = (Arc::<AtomicU64>::default(), mpsc::sync_channel(0));

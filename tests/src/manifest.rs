@@ -1,5 +1,6 @@
 //! `lab.json`: what the world outside a lab needs to know. What a kind of lab lacks is `null`.
 
+use std::time::Duration;
 use std::{
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
@@ -11,6 +12,9 @@ use coolmesh_schema::{
     secret::Secret,
 };
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::http::Request;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Manifest {
@@ -51,6 +55,20 @@ pub struct Host {
 }
 
 impl Manifest {
+    /// Calls the REST API as its root: a POST if there is a body. The answer must be a success.
+    pub fn api(&self, path: &str, body: Option<&Value>) -> Result<Value> {
+        let (path, text) = (format!("/api/v1{path}"), body.map(Value::to_string).unwrap_or_default());
+        let request = Request {
+            method: if body.is_some() { "POST" } else { "GET" },
+            body: text.as_bytes(),
+            bearer: Some(self.token.as_ref().context("this lab has no control plane")?.expose()),
+            patience: Duration::from_secs(90),
+            ..Request::get("lab", &path)
+        };
+        let reply = request.send(self.controls[0].api.trim_start_matches("http://").parse()?)?.checked()?;
+        Ok(serde_json::from_str(&reply.body)?)
+    }
+
     pub fn host(&self, name: &str) -> Result<&Host> {
         self.hosts.iter().find(|host| host.name == name).with_context(|| format!("{name} is not a host"))
     }

@@ -19,7 +19,7 @@ const STARTING_AT_ONCE: usize = 2;
 
 pub fn run(setup: &Setup) -> Result<Vec<Check>> {
     let count = setup.sizes.containers;
-    setup.one_host(|cluster| {
+    setup.hosts(1, |cluster| {
         start(cluster, count)?;
         thread::sleep(setup.sizes.settling);
         let coold = cluster.pids()[0];

@@ -37,7 +37,7 @@ struct Sample {
 
 pub fn run(setup: &Setup) -> Result<Vec<Check>> {
     let sizes = &setup.sizes;
-    let (before, during, took) = setup.one_host(|cluster| {
+    let (before, during, took) = setup.hosts(1, |cluster| {
         write_log(cluster, sizes.log_mib)?;
         let start = Instant::now();
         let before = sample(cluster, || start.elapsed() >= sizes.stall)?;

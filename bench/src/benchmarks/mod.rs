@@ -7,11 +7,15 @@ mod churn;
 mod containers;
 mod dns;
 mod failure;
+mod footprint;
 mod idle;
 mod log;
+mod planning;
 mod propagation;
+mod rollouts;
 mod scale;
 mod stability;
+mod startup;
 
 use std::{fmt, time::Duration};
 
@@ -53,6 +57,14 @@ pub enum Benchmark {
     Log,
     /// Memory and CPU of coold with 100 idle containers (needs root)
     Containers,
+    /// Failed requests during rollouts and rollbacks (needs root)
+    Rollouts,
+    /// From the API call to the first response, of one app and of many (needs root)
+    Startup,
+    /// Placing 10,000 replicas
+    Planning,
+    /// Idle memory of all three programs (needs root)
+    Footprint,
 }
 
 impl Benchmark {
@@ -70,6 +82,10 @@ impl Benchmark {
             Self::Agents => agents::run(setup),
             Self::Log => log::run(setup),
             Self::Containers => containers::run(setup),
+            Self::Rollouts => rollouts::run(setup),
+            Self::Startup => startup::run(setup),
+            Self::Planning => planning::run(),
+            Self::Footprint => footprint::run(setup),
         }
     }
 }
@@ -107,6 +123,10 @@ pub struct Sizes {
     /// How long the log's reader stops reading.
     stall: Duration,
     containers: usize,
+    rollbacks: usize,
+    startups: usize,
+    /// A multiple of three.
+    apps: usize,
 }
 
 impl Sizes {
@@ -126,6 +146,9 @@ impl Sizes {
         log_mib: 1024,
         stall: Duration::from_secs(5),
         containers: 100,
+        rollbacks: 5,
+        startups: 11,
+        apps: 30,
     };
     pub const QUICK: Self = Self {
         nodes: 5,
@@ -143,6 +166,9 @@ impl Sizes {
         log_mib: 16,
         stall: Duration::from_secs(1),
         containers: 4,
+        rollbacks: 1,
+        startups: 3,
+        apps: 6,
     };
 }
 
@@ -152,9 +178,9 @@ impl Setup {
         measured(Coolmesh::start(&self.sandbox, size), measure)
     }
 
-    /// A full host, with Podman, and its control plane.
-    fn one_host<T>(&self, measure: impl FnOnce(&mut Coolmesh) -> Result<T>) -> Result<T> {
-        measured(Coolmesh::start_lab(&self.sandbox, &Options { hosts: 1, ..Options::default() }), measure)
+    /// Full hosts, with Podman, and their control plane.
+    fn hosts<T>(&self, hosts: usize, measure: impl FnOnce(&mut Coolmesh) -> Result<T>) -> Result<T> {
+        measured(Coolmesh::start_lab(&self.sandbox, &Options { hosts, ..Options::default() }), measure)
     }
 
     fn consul<T>(&self, size: usize, measure: impl FnOnce(&mut Consul) -> Result<T>) -> Result<Option<T>> {

@@ -1,6 +1,7 @@
 //! coolmesh and its peers, behind one interface, so that each benchmark is the same code for all.
 
 mod agent;
+pub mod apps;
 pub mod consul;
 pub mod coolmesh;
 pub mod corrosion;
