@@ -25,7 +25,7 @@ use crate::{
 const LAST_LOOK: Duration = Duration::from_secs(15);
 
 pub async fn run_schedules(context: Context) {
-    Drivers { what: "scheduled runs", most_at_once: 128, pause: Duration::ZERO }
+    Drivers { what: "scheduled runs", most_at_once: 128, pause: context.timing.poll }
         .run(context, due, drive)
         .await;
 }

@@ -3,12 +3,13 @@
 use std::{
     collections::{BTreeMap, HashMap, hash_map::Entry},
     sync::Arc,
+    time::Duration,
 };
 
 use coolmesh_schema::{envelope::Stream, names::HostId};
 use tokio::{
     sync::watch,
-    time::{Instant, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -17,6 +18,8 @@ use super::{
     wanted::Wanted,
 };
 use crate::{error::Result, ids::ClusterId, serve::Context, store::Server};
+
+const BUSY: Duration = Duration::from_millis(3);
 
 type Task = AbortOnDropHandle<()>;
 
@@ -37,6 +40,7 @@ pub async fn supervise(context: Context) {
     let (mut streams, mut is_stale) = (None, true);
     let (mut next_poll, mut next_load) = (Instant::now(), Instant::now());
     loop {
+        let start = Instant::now();
         if is_stale || next_load <= Instant::now() {
             is_stale = load(&context, &mut clusters)
                 .await
@@ -51,6 +55,10 @@ pub async fn supervise(context: Context) {
         for (id, cluster) in &mut clusters {
             cluster.view.update(|view| view.set_hosts(&cluster.servers, streams.as_ref()));
             cluster.run_loops(&context, id);
+        }
+        // Many deployments at once then share each reading of the intent, and each change of a host's rules.
+        if start.elapsed() > BUSY {
+            sleep(start.elapsed().min(context.timing.poll)).await;
         }
         is_stale |= timeout(context.timing.poll, commits.changed()).await.is_ok();
     }

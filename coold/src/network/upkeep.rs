@@ -6,13 +6,14 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures_util::{Stream, StreamExt, stream};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{BRIDGE, Network, TUNNEL, bridge, conntrack, kernel};
 use crate::wait::Backoff;
 
 /// For what the kernel sends no notice of, and for notices that were lost.
 const REPAIR_INTERVAL: Duration = Duration::from_secs(30);
+const LONGEST_REST: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
 impl Network {
@@ -24,7 +25,7 @@ impl Network {
         let facts = stream::iter([()]).chain(facts);
         let ticks = stream::repeat(REPAIR_INTERVAL).then(sleep);
         tokio::join!(
-            keep("follow the facts", facts, || self.sync()),
+            keep("follow the facts", facts, || self.sync_and_rest()),
             keep("bind containers to their addresses", self.guard.changes(), || self.guard.sync(&self.links)),
             keep("restore the firewall", self.firewall.table.changes(), || self.firewall.table.restore()),
             keep("restore the address guard", self.guard.table.changes(), || self.guard.table.restore()),
@@ -32,6 +33,14 @@ impl Network {
             keep("repair the network", ticks, || self.repair()),
             conntrack::forget_freed(&self.mesh),
         );
+    }
+
+    /// A burst of facts then shares few loads of the firewall. Whoever waits for one has it loaded at once.
+    async fn sync_and_rest(&self) -> Result<()> {
+        let start = Instant::now();
+        self.sync().await?;
+        sleep((start.elapsed() * 4).min(LONGEST_REST)).await;
+        Ok(())
     }
 
     /// Sets everything again, whether or not it is known to have changed.

@@ -1,11 +1,12 @@
 //! The image primitives.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use coolmesh_schema::{
     failure::{Failure, FailureKind},
     image::ImageRef,
+    pki::Fingerprint,
     primitives::{ImageSummary, ImagesDelete, ImagesPrune, ImagesPull, Output, Pruned, Pulled},
     stream::Item,
 };
@@ -15,6 +16,7 @@ use super::record::Record;
 use crate::{
     call::Call,
     podman::{Image, ListedImage, Podman},
+    wait::Refreshes,
 };
 
 const PULL_LIMIT: Duration = Duration::from_secs(3600);
@@ -22,11 +24,22 @@ const PULL_LIMIT: Duration = Duration::from_secs(3600);
 #[derive(Clone)]
 pub struct Images {
     pub(super) podman: Podman,
+    /// By the hash of the request, so that only one with the same login shares another's answer.
+    pulls: Arc<Refreshes<[u8; 32], String>>,
 }
 
 impl Images {
+    pub fn new(podman: Podman) -> Self {
+        Self { podman, pulls: Arc::default() }
+    }
+
     pub async fn pull(&self, request: &ImagesPull, call: &Call) -> Result<Pulled> {
-        let digest = call.unless_cancelled(self.obtain(request, call)).await?;
+        let key = Fingerprint::of(&serde_json::to_vec(request)?).0;
+        let digest = match call.is_streamed() {
+            // Its caller may be slow to read its progress, and must hold up nobody else.
+            true => call.unless_cancelled(self.obtain(request, call)).await?,
+            false => call.unless_cancelled(self.pulls.get(key, self.obtain(request, call))).await?,
+        };
         Ok(Pulled { digest, output: String::new() })
     }
 

@@ -98,7 +98,7 @@ impl Runtime {
         if let Err(error) = containers.refresh_all().await {
             tracing::warn!("cannot publish this host's containers: {error:#}");
         }
-        let images = Images { podman: podman.clone() };
+        let images = Images::new(podman.clone());
         let ingress = Ingress::open(folder.join("ingress"), settings, containers.clone(), images.clone())?;
         let shares = Shares::open(folder.join("shares"), podman.clone())?;
         let receiver = Receiver { podman: podman.clone(), mesh: registry.mesh().clone() };

@@ -8,10 +8,13 @@ use coolmesh_schema::{image::ImageRef, pki::Fingerprint};
 use crate::{podman::Podman, process};
 
 const MADE_HERE: &str = "localhost/coolmesh/";
+/// Any other image under that name is the user's, as the example's is.
+const PROGRAMS: [&str; 2] = ["caddy", "catatonit"];
 const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 pub fn is_made_here(image: &str) -> bool {
-    image.starts_with(MADE_HERE)
+    let name = image.strip_prefix(MADE_HERE).and_then(|rest| rest.split_once(':'));
+    name.is_some_and(|(name, _)| PROGRAMS.contains(&name))
 }
 
 /// The program is `/usr/bin/<name>` in it.
