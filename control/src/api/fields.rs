@@ -188,19 +188,26 @@ impl Fields {
         });
     }
 
+    /// For fields that would have no effect as things stand.
+    pub fn refuse_unread(&mut self, is_it: impl Fn(&str) -> bool, problem: &str) {
+        let given = self.unread.iter().filter(|(name, value)| is_it(name) && asks_for_something(value));
+        for name in Vec::from_iter(given.map(|(name, _)| name.clone())) {
+            self.unread.remove(&name);
+            self.refuse(&name, problem);
+        }
+    }
+
     /// Gives up, for want of a field that is absent or was refused.
-    pub fn lacking(mut self, name: &str) -> Error {
-        self.problems.entry(name.into()).or_insert_with(|| vec!["it is required".into()]);
+    pub fn lacking(mut self, name: &str, problem: &str) -> Error {
+        if self.problems.is_empty() {
+            self.refuse(name, problem);
+        }
         Error::Invalid(self.problems)
     }
 
     /// Fails if anything was wrong, or if a field that nobody read asks for something.
     pub fn finish(mut self) -> Result<()> {
-        for (name, value) in std::mem::take(&mut self.unread) {
-            if !matches!(plain(&value).as_str(), "" | "null" | "false" | "0" | "[]" | "{}") {
-                self.refuse(&name, "this field is not supported");
-            }
-        }
+        self.refuse_unread(|_| true, "this field is not supported");
         if self.problems.is_empty() { Ok(()) } else { Err(Error::Invalid(self.problems)) }
     }
 }
@@ -214,6 +221,10 @@ pub fn set<T>(field: &mut T, given: Option<T>) {
 
 pub fn required<T>(name: &str, value: Option<T>) -> Result<T> {
     value.ok_or_else(|| Error::invalid(name, "it is required"))
+}
+
+fn asks_for_something(value: &Value) -> bool {
+    !matches!(plain(value).as_str(), "" | "null" | "false" | "0" | "[]" | "{}")
 }
 
 /// As it would stand in a query string.

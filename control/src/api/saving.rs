@@ -50,7 +50,7 @@ pub async fn create(State(context): State<Context>, caller: Writer, mut fields: 
 pub async fn apply(State(context): State<Context>, caller: Writer, mut fields: Fields) -> Result<Saved> {
     let mut tx = context.store.write().await?;
     let environment = Location::read(&mut fields).environment(&mut tx, caller.team).await?;
-    let Some(name) = fields.name() else { return Err(fields.lacking("name")) };
+    let Some(name) = fields.name() else { return Err(fields.lacking("name", "it is required")) };
     let existing = tx.application_named(&environment, &name).await?;
     let target = existing.map_or(Target::New(environment), |app| Target::Existing(app.into()));
     save(&context, tx, &caller, target, Some(name), fields).await
@@ -93,7 +93,7 @@ async fn save(
     };
     let sets_secret = fields.has_any("manual_webhook_secret_");
     let Some(mut after) = Configuration::read(&mut fields, before.clone()) else {
-        return Err(fields.lacking(IMAGE));
+        return Err(fields.lacking(IMAGE, "give an image, a repository, an upload or a Dockerfile"));
     };
     read_references(&mut tx, caller.team, cluster, &mut fields, &mut after).await?;
     let (description, env) = (fields.description(), variables::of_application(&mut fields));

@@ -110,6 +110,12 @@ async fn a_bad_or_unsupported_field_is_refused_by_name_and_nothing_is_saved() {
             "{field}: {answer}"
         );
     }
+    let unbuilt =
+        plane.send(CREATE, json!({"docker_registry_image_name": "web", "build_command": "make"})).await.1;
+    assert_eq!(
+        unbuilt["errors"],
+        json!({"build_command": ["an application that is given an image is not built"]})
+    );
     assert_eq!(plane.get("/applications").await, json!([]));
     for (route, field) in [
         ("POST /deploy?tag=web", "tag"),

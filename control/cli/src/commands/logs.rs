@@ -9,7 +9,7 @@ use crate::{Console, Context, client::Client, console::AlreadyReported, text};
 pub struct Args {
     #[command(flatten)]
     app: AppArgs,
-    /// How many lines of each replica
+    /// How many lines of each replica; 0 is all
     #[arg(long, short = 'n', alias = "tail", default_value_t = 100, value_name = "N")]
     lines: u32,
     /// Start each line with its time

@@ -19,6 +19,7 @@ use crate::{
 pub const IMAGE: &str = "docker_registry_image_name";
 const TAG: &str = "docker_registry_image_tag";
 const REPOSITORY: &str = "git_repository";
+const NOT_BUILT: &str = "an application that is given an image is not built";
 /// What Coolify's clients send for an application that is not built.
 const UNBUILT: &[(&str, &str)] = &[
     ("base_directory", "/"),
@@ -64,7 +65,7 @@ pub fn read(fields: &mut Fields, current: Option<&Source>, secrets: &mut AppSecr
         None => {
             fields.ignore_defaults(UNBUILT);
             if dockerfile.flatten().is_some() {
-                fields.refuse("dockerfile", "an application that is given an image is not built");
+                fields.refuse("dockerfile", NOT_BUILT);
             }
             let own = current.and_then(|it| if let Source::Image(image) = it { Some(image) } else { None });
             Source::Image(read_image(fields, image, own)?)
@@ -76,6 +77,14 @@ pub fn read(fields: &mut Fields, current: Option<&Source>, secrets: &mut AppSecr
     }
     if let Some(git) = source.git() {
         read_login(fields, git, login, secrets);
+    }
+    fields.refuse_unread(
+        |name| name.starts_with("git_"),
+        "it needs a git_repository, and git_username a git_token",
+    );
+    if source.build().is_none() {
+        let of_builds = write(&Source::Build(Build::new(Origin::Nothing).into()));
+        fields.refuse_unread(|name| of_builds.iter().any(|part| part.get(name).is_some()), NOT_BUILT);
     }
     Some(source)
 }
