@@ -83,8 +83,18 @@ fn a_deployment_is_finished_by_a_control_plane_that_was_killed_in_the_middle() -
     let held_back = "until [ -e /tmp/go ]; do sleep 0.1; done; exec httpd -f -p 0.0.0.0:80 -h /www";
     cluster(|scene| {
         let old = scene.deploy("old")?;
-        let flags =
-            ["--detach", "--health-timeout", "300", "--env", "MESSAGE=new", "--", "sh", "-c", held_back];
+        let flags = [
+            "--detach",
+            "--strategy=blue-green",
+            "--health-timeout",
+            "300",
+            "--env",
+            "MESSAGE=new",
+            "--",
+            "sh",
+            "-c",
+            held_back,
+        ];
         let (_, queued) = scene.try_deploy(WEB_IMAGE, &flags)?;
         await_state(scene, &queued, "health_waiting")?;
 

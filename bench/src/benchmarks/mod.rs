@@ -12,6 +12,7 @@ mod idle;
 mod log;
 mod planning;
 mod propagation;
+mod reload;
 mod rollouts;
 mod scale;
 mod stability;
@@ -59,6 +60,8 @@ pub enum Benchmark {
     Containers,
     /// Failed requests during rollouts and rollbacks (needs root)
     Rollouts,
+    /// Failed requests while domains are added, and while Caddy reloads (needs root)
+    Reload,
     /// From the API call to the first response, of one app and of many (needs root)
     Startup,
     /// Placing 10,000 replicas
@@ -83,6 +86,7 @@ impl Benchmark {
             Self::Log => log::run(setup),
             Self::Containers => containers::run(setup),
             Self::Rollouts => rollouts::run(setup),
+            Self::Reload => reload::run(setup),
             Self::Startup => startup::run(setup),
             Self::Planning => planning::run(),
             Self::Footprint => footprint::run(setup),

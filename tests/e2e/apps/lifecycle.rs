@@ -165,5 +165,5 @@ fn a_connection_opens_the_firewall(scene: &Scene) -> Result<()> {
     assert!(scene.is_dropped(&db, client.address()?)?);
     scene.cli("connections delete client db")?;
     assert!(column(&scene.cli("events client")?, "kind").contains(&"connection.deleted"));
-    until("the connection to end", || Ok(scene.is_dropped(&client, db.address()?)?))
+    until("the connection to end", || scene.is_dropped(&client, db.address()?))
 }
