@@ -35,7 +35,7 @@ test-podman5:
 	@scripts/packages build run lab
 	@scripts/podman5 "$(PODMAN5)"
 	LAB_PODMAN="$(abspath $(PODMAN5))" $(CARGO_TEST) --test e2e -- \
-		$(or $(TEST),lab::programs:: workloads primitives:: ingress:: coolify isolation:: network::)
+		$(or $(TEST),lab::programs:: workloads apps::builds apps::push primitives:: ingress:: coolify isolation:: network::)
 
 # Three hosts to play with.
 lab:
