@@ -71,9 +71,15 @@ pub fn other_podman() -> Option<PathBuf> {
     env::var_os("LAB_PODMAN").filter(|prefix| !prefix.is_empty()).map(PathBuf::from)
 }
 
-/// Tests run one at a time: a starved host looks like a dead one.
+/// Tests run one at a time: a starved host looks like a dead one. Those of `apps` mostly wait for
+/// replicas to drain, so they have a queue of their own beside the rest.
 pub fn take_turn() -> Result<File> {
-    let lock = File::open(env!("CARGO_TARGET_TMPDIR"))?;
+    let is_of_apps = thread::current().name().is_some_and(|name| name.starts_with("apps::"));
+    let lock = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join(if is_of_apps {
+        "apps.turn"
+    } else {
+        "turn"
+    }))?;
     wait::until("the other tests", Duration::from_secs(3600), || Ok(lock.try_lock()?))?;
     Ok(lock)
 }
