@@ -137,6 +137,8 @@ fn command_line(control: Node, service: Service) -> Vec<OsString> {
             text("--advertise", &control.record.address),
             word("--flux-socket", socket.into()),
             text("--flux-port", &flux.port()),
+            // Nodes share the machine's disk, and how full that is must not change what they do.
+            text("--disk-threshold", &100),
             // With no network of its own, it must not be given an address outside the machine.
             text(
                 "--acme-directory",

@@ -3,14 +3,16 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use coolmesh_lab::{Call, NET, PRIVATE_IMAGE, REGISTRY_PASSWORD, REGISTRY_USER, Run, WEB_IMAGE};
+use coolmesh_lab::{
+    CONTROL, Call, NET, PRIVATE_IMAGE, REGISTRY_PASSWORD, REGISTRY_USER, Run, Service, Signal, WEB_IMAGE,
+};
 use coolmesh_schema::failure::FailureKind;
 use serde_json::json;
 
 use super::{
     folder,
     forge::{Forge, HTTPS, SSH, TOKEN},
-    hosts, text, words,
+    hosts, text, until, words,
 };
 use crate::scene::{Scene, eventually, in_lab};
 
@@ -28,8 +30,27 @@ fn every_source_is_built_and_no_secret_reaches_an_image_or_a_log() -> Result<()>
         )?;
         assert_eq!(saved.trim(), "0");
         assert!(!scene.log_tails(usize::MAX).contains("canary"));
-        Ok(())
+        a_full_disk_keeps_only_what_releases_need(scene)
     })
+}
+
+fn a_full_disk_keeps_only_what_releases_need(scene: &Scene) -> Result<()> {
+    let images = || scene.shell(HOST, "podman images --format '{{.Repository}}' | sort -u");
+    let [own, private] = ["own", "private"].map(|app| scene.cli(&format!("apps delete {app}")));
+    let (doomed, before) = (text(&own?["uuid"]).to_owned(), private.and_then(|_| images())?);
+    assert!(before.contains(&doomed) && before.contains("private"), "{before}");
+    scene.stop(Service::ControlPlane, Signal::SIGTERM)?;
+    let serve =
+        "coolmesh serve --listen 198.51.100.2:8000 --acme-directory https://127.0.0.1:9/ --disk-threshold 0";
+    scene.start_daemon(CONTROL, "coolmesh", &words(serve))?;
+    let caches = scene.path(HOST, "/var/lib/coolmesh/coold/runtime/builds/caches")?;
+    let kept = before.lines().filter(|name| !name.contains(&doomed) && !name.contains("private"));
+    until("two images and the cache to go", || {
+        Ok(images()?.lines().eq(kept.clone()) && fs::read_dir(&caches)?.count() == 0)
+    })?;
+    scene.cli("rollback git")?;
+    assert_eq!(scene.page("git.test", "/")?, "new");
+    Ok(())
 }
 
 fn a_folder_with_a_dockerfile(scene: &Scene) -> Result<()> {
