@@ -11,12 +11,15 @@ use anyhow::{Context, Result};
 use coolmesh_mesh::Mesh;
 use coolmesh_schema::{
     VERSION,
+    enrolment::Enrolment,
     facts::Resources,
+    failure::{Failure, FailureKind},
     names::FenceScope,
     primitives::{HostDescription, HostUsage},
 };
 use nix::sys::statvfs::statvfs;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+use tokio::sync::watch;
 
 use crate::{discovery::Registry, runtime::Runtime, wait::within};
 
@@ -29,6 +32,7 @@ pub struct Machine {
     pub mesh: Mesh,
     pub runtime: Option<Arc<Runtime>>,
     pub data_dir: PathBuf,
+    pub enrolment: watch::Receiver<Enrolment>,
 }
 
 impl Machine {
@@ -57,7 +61,13 @@ impl Machine {
             memory_bytes: system.total_memory(),
             unix_time_ms: SystemTime::UNIX_EPOCH.elapsed()?.as_millis().try_into()?,
             fences,
+            flux: self.enrolment.borrow().flux.clone(),
         })
+    }
+
+    pub fn require_control_plane(&self) -> Result<(), Failure> {
+        let none = || Failure::new(FailureKind::Conflict, "this host has no control plane to ask");
+        self.enrolment.borrow().listeners.first().map(drop).ok_or_else(none)
     }
 
     pub async fn usage(&self) -> Result<HostUsage> {

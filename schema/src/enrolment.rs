@@ -117,6 +117,9 @@ pub struct Enrolment {
     pub jwt: Secret,
     /// Every Flux, as `host:port`.
     pub flux: Vec<String>,
+    /// Every control node's enrolment listener, as `host:port`.
+    #[serde(default)]
+    pub listeners: Vec<String>,
     /// The CA of their certificates, which are for [`crate::pki::FLUX_NAME`], as PEM.
     pub flux_ca: String,
 }

@@ -152,6 +152,9 @@ pub struct ContainerFact {
     /// How often the restart policy has started it again.
     #[serde(default)]
     pub restarts: u32,
+    /// It kept exiting, and is held stopped for a while before its next start.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub backing_off: bool,
     pub health: Health,
     /// Why the last probe failed, while the container is not healthy.
     #[serde(default, skip_serializing_if = "Option::is_none")]

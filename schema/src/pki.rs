@@ -131,10 +131,30 @@ impl Authority {
         now: OffsetDateTime,
         life: Duration,
     ) -> Result<Identity, PkiError> {
+        self.issue(name, now, life, vec![ExtendedKeyUsagePurpose::ServerAuth])
+    }
+
+    /// The same, for either end of a connection.
+    pub fn issue_peer(&self, name: &str, now: OffsetDateTime, life: Duration) -> Result<Identity, PkiError> {
+        self.issue(
+            name,
+            now,
+            life,
+            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth],
+        )
+    }
+
+    fn issue(
+        &self,
+        name: &str,
+        now: OffsetDateTime,
+        life: Duration,
+        uses: Vec<ExtendedKeyUsagePurpose>,
+    ) -> Result<Identity, PkiError> {
         let key = p256()?;
         let mut params = params("coolmesh server", now, life);
         params.subject_alt_names = vec![SanType::DnsName(name.try_into()?)];
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.extended_key_usages = uses;
         Ok(Identity {
             certificate: params.signed_by(&key, &self.issuer()?)?.pem(),
             key: key.serialize_pem().into(),

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use super::names;
 use crate::{
     data_dir::{self, DataDir, Entry},
-    discovery::Registry,
+    discovery::{Registry, withhold_superseded},
     dns::{Dns, HostResolvers},
     runtime::Runtime,
     settings::Settings,
@@ -61,6 +61,7 @@ impl Host {
         tasks.spawn(registry.clone().keep_up());
         if let Some(runtime) = &runtime {
             runtime.network.firewall.share(rules);
+            tasks.spawn(withhold_superseded(registry.clone()));
             tasks.spawn(runtime.network.clone().publish(registry.clone()));
         }
 

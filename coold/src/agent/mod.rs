@@ -61,18 +61,23 @@ pub async fn run(dir: &DataDir, settings: &Settings) -> Result<()> {
 
     let (dns, requests, open_streams) = (Arc::new(dns), Requests::default(), Gauge::default());
     let token = Arc::new(Token::new(mesh.id().clone(), membership.token_file(dir, settings)));
+    let (current, enrolments) = watch::channel(enrolment.clone());
     let verbs = Verbs {
         replica: Replica { mesh: mesh.clone(), folder: dir.path(Entry::Mesh) },
         registry,
         dns: dns.clone(),
-        machine: Machine { mesh: mesh.clone(), runtime: runtime.clone(), data_dir: dir.root().into() },
+        machine: Machine {
+            mesh: mesh.clone(),
+            runtime: runtime.clone(),
+            data_dir: dir.root().into(),
+            enrolment: enrolments.clone(),
+        },
         runtime,
         token: token.clone(),
         journal,
         fences,
     };
     let executor = Executor::new(verbs, requests.clone());
-    let (current, enrolments) = watch::channel(enrolment.clone());
     let scrapes = metrics::Sources {
         requests,
         executor: executor.clone(),

@@ -1,11 +1,13 @@
 //! What this host tells the mesh about itself, and what it can be asked about the others.
 
+mod comeback;
 pub mod probe;
 mod registry;
 
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
+pub use comeback::withhold_superseded;
 use coolmesh_mesh::Mesh;
 use coolmesh_schema::{
     facts::Table,

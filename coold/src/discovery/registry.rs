@@ -51,6 +51,8 @@ struct State {
     tracked: Stored<BTreeMap<EndpointId, Tracked>>,
     containers: BTreeMap<ContainerName, (Observed, Option<Probe>)>,
     address_probes: BTreeMap<EndpointId, (Ipv4Addr, HealthCheck, Probe)>,
+    /// Published as unhealthy, whatever their containers are.
+    withheld: BTreeSet<EndpointId>,
 }
 
 impl Registry {
@@ -60,6 +62,7 @@ impl Registry {
             tracked: Stored::open(file)?,
             containers: BTreeMap::new(),
             address_probes: BTreeMap::new(),
+            withheld: BTreeSet::new(),
         };
         let verdict_changed = Arc::new(Notify::new());
         let view = mesh.view().read();
@@ -91,6 +94,11 @@ impl Registry {
         if let Some(host) = &mut self.state.lock().await.host {
             change(host);
         }
+        self.verdict_changed.notify_one();
+    }
+
+    pub(super) async fn withhold(&self, endpoints: BTreeSet<EndpointId>) {
+        self.state.lock().await.withheld = endpoints;
         self.verdict_changed.notify_one();
     }
 
@@ -297,6 +305,7 @@ impl State {
                     (*address, probe.verdict().health.is_passing())
                 }
             };
+            let healthy = healthy && !self.withheld.contains(&registration.id);
             Some(Fact::Endpoint(endpoint(registration, address, healthy, *draining)))
         });
         let containers = self.containers.keys().filter_map(|name| self.container_fact(name));

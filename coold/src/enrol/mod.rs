@@ -60,13 +60,20 @@ impl Membership {
         data_dir::write_json(&dir.path(Entry::Enrolment), self)
     }
 
-    /// Takes a new enrolment from the control plane, and gives its token.
+    /// Takes a new enrolment from whichever control node answers first, and gives its token.
     async fn renew(&mut self, key: &Secret, mesh_address: SocketAddr) -> Result<Secret> {
         let listener = self.listener.as_deref().context("this host has no control plane to ask")?;
         let host_id = self.enrolment.host_id.clone();
         let request = RenewRequest { host_id, csr: pki::signing_request(key)?, mesh_address };
         let ca = Fingerprint::of(&pki::der(&self.enrolment.ca)?);
-        self.enrolment = post(&resolve(listener).await?, ca, RENEW_PATH, &request).await?;
+        // A name that was given at joining may lead to nodes that no enrolment has named yet.
+        let others = self.enrolment.listeners.iter().map(String::as_str).filter(|other| *other != listener);
+        let request = &request;
+        let ask =
+            |address| Box::pin(async move { post(&resolve(address).await?, ca, RENEW_PATH, request).await });
+        let first =
+            futures_util::future::select_ok(others.chain([listener]).map(ask)).await.map(|(first, _)| first);
+        self.enrolment = first?;
         Ok(self.take_token())
     }
 

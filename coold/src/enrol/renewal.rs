@@ -44,7 +44,7 @@ impl Renewal {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let mut due = self.token.load().map_or(Duration::ZERO, |(jwt, _)| until_half_spent(&jwt, Some(now)));
         loop {
-            tokio::time::timeout(due, self.token.refused.notified()).await.ok();
+            tokio::time::timeout(due, self.token.stale.notified()).await.ok();
             let mut backoff = Backoff::up_to(Duration::from_secs(30));
             due = loop {
                 match self.renew(&mut membership).await {

@@ -24,8 +24,8 @@ pub struct Token {
     /// What the file held when it was last read or written. With a full disk, `current` is newer.
     on_disk: Mutex<Option<Secret>>,
     current: watch::Sender<Option<Secret>>,
-    /// Notified when a Flux refuses it.
-    pub refused: Notify,
+    /// Notified when a Flux refuses it, or the control plane asks for a renewal.
+    pub stale: Notify,
 }
 
 /// Read, not verified: that is for Flux.
@@ -48,7 +48,7 @@ impl Claims {
 
 impl Token {
     pub fn new(host: HostId, file: PathBuf) -> Self {
-        Self { host, file, on_disk: None.into(), current: watch::Sender::new(None), refused: Notify::new() }
+        Self { host, file, on_disk: None.into(), current: watch::Sender::new(None), stale: Notify::new() }
     }
 
     /// The newest token, and a way to learn of later ones.

@@ -102,6 +102,11 @@ impl Verbs {
             Command::HostStats(it) => reply(it, self.machine.usage().await?),
             Command::HostContainers(it) => reply(it, runtime()?.containers.usage(it).await?),
             Command::HostJwtSet(it) => reply(it, self.token.set(&it.jwt)?),
+            Command::HostRenew(it) => {
+                self.machine.require_control_plane()?;
+                self.token.stale.notify_one();
+                reply(it, Output::default())
+            }
             Command::CooldLogs(it) => reply(it, self.journal.read(it, call).await?),
             Command::ServicesRegister(it) => reply(it, self.registry.register(it).await?),
             Command::ServicesUnregister(it) => reply(it, self.registry.unregister(it).await?),

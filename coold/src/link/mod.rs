@@ -84,7 +84,7 @@ impl Links {
             };
             let status = error.downcast_ref::<Status>();
             if status.is_some_and(|status| status.code() == Code::Unauthenticated) {
-                self.token.refused.notify_one();
+                self.token.stale.notify_one();
             }
             // An outage is logged once, not at every attempt.
             let cause = error.root_cause().to_string();

@@ -13,6 +13,7 @@ mod mtu;
 mod netlink;
 mod networks;
 pub mod rules;
+mod silence;
 mod table;
 mod upkeep;
 mod wireguard;

@@ -32,6 +32,7 @@ impl Network {
             keep("restore the links", self.link_changes.arrivals(), || self.restore_links()),
             keep("repair the network", ticks, || self.repair()),
             conntrack::forget_freed(&self.mesh),
+            self.find_silent_hosts(),
         );
     }
 

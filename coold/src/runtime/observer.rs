@@ -28,7 +28,7 @@ pub async fn run(service: Service, containers: Arc<Containers>, mut recoveries: 
 
 async fn follow(
     service: &Service,
-    containers: &Containers,
+    containers: &Arc<Containers>,
     recoveries: &mut watch::Receiver<u64>,
     backoff: &mut Backoff,
 ) -> Result<Infallible> {
@@ -38,10 +38,14 @@ async fn follow(
     sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         let outcome = tokio::select! {
-            event = events.next() => match changed_by(event?.context("its event stream ended")?) {
-                Some(name) => containers.refresh(&name).await,
-                None => continue,
-            },
+            event = events.next() => {
+                let event = event?.context("its event stream ended")?;
+                let Some(name) = changed_by(&event) else { continue };
+                if event.action == "restart" {
+                    containers.note_restart(name.clone());
+                }
+                containers.refresh(&name).await
+            }
             _ = sweeps.tick() => containers.sweep().await,
             Ok(()) = recoveries.changed() => containers.refresh_all().await,
         };
@@ -56,8 +60,8 @@ async fn follow(
 }
 
 /// The container whose state the event may have changed.
-fn changed_by(Event { action, actor }: Event) -> Option<ContainerName> {
+fn changed_by(Event { action, actor }: &Event) -> Option<ContainerName> {
     let changes_state =
-        ["start", "restart", "died", "stop", "pause", "unpause", "remove"].contains(&&*action);
+        ["start", "restart", "died", "stop", "pause", "unpause", "remove"].contains(&action.as_str());
     actor.attributes.get("name").filter(|_| changes_state)?.parse().ok()
 }

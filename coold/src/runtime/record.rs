@@ -110,6 +110,7 @@ impl Found {
             state: self.state(),
             exit_code: has_ended.then_some(inspected.state.exit_code),
             restarts: inspected.restart_count,
+            backing_off: false,
             health: Health::Unchecked,
             health_detail: None,
             labels: record.labels.clone(),

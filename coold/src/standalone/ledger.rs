@@ -86,6 +86,7 @@ impl Ledger {
             seeds,
             jwt: String::new().into(),
             flux: Vec::new(),
+            listeners: Vec::new(),
             flux_ca: String::new(),
         };
         Ok(Identity { key: host.key.clone(), address, enrolment })

@@ -116,6 +116,7 @@ fn change() -> impl Strategy<Value = Change> {
                 state: ContainerState::Running,
                 exit_code: None,
                 restarts: 0,
+                backing_off: false,
                 health: Health::Healthy,
                 health_detail: None,
                 // Large enough that checkpoints come often.

@@ -35,6 +35,9 @@ pub struct HostDescription {
     pub unix_time_ms: u64,
     /// The highest epoch of each scope.
     pub fences: BTreeMap<FenceScope, u64>,
+    /// The Fluxes that its enrolment names.
+    #[serde(default)]
+    pub flux: Vec<String>,
 }
 
 /// Measures the whole host.
@@ -68,6 +71,10 @@ pub struct Applied {
     pub applied: bool,
 }
 
+/// Has the host ask its control plane for a new enrolment now, and so learn of its present nodes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostRenew {}
+
 /// The most lines that `coold.logs` gives.
 pub const MAX_AGENT_LOG_LINES: usize = 1000;
 
@@ -90,3 +97,4 @@ impl Validate for HostInfo {}
 impl Validate for HostStats {}
 impl Validate for HostJwtSet {}
 impl Validate for CooldLogs {}
+impl Validate for HostRenew {}

@@ -185,6 +185,7 @@ primitives! {
     Read "host.stats" HostStats -> HostUsage;
     Read "host.containers" HostContainers -> Vec<ContainerUsage>;
     Change "host.jwt.set" HostJwtSet -> Applied;
+    Change "host.renew" HostRenew -> Output;
     Read "coold.logs" CooldLogs -> Output;
     Change "services.register" ServicesRegister -> Written;
     Change "services.unregister" ServicesUnregister -> Written;

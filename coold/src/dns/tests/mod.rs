@@ -134,6 +134,7 @@ fn container(name: &str, address: [u8; 4]) -> ContainerFact {
         state: ContainerState::Running,
         exit_code: None,
         restarts: 0,
+        backing_off: false,
         health: Health::Unchecked,
         health_detail: None,
         labels: Default::default(),

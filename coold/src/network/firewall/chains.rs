@@ -6,7 +6,7 @@ use std::{
 };
 
 use coolmesh_schema::{
-    network::{KNOCK_PORT, gateway},
+    network::{KNOCK_PORT, gateway, ingress_address},
     primitives::{PortMapping, PortProtocol},
 };
 use ipnet::Ipv4Net;
@@ -17,14 +17,29 @@ use crate::network::{BRIDGE, Overlay, TUNNEL, table::set};
 /// A container's address, and the host's ports that lead there.
 type Published<'a> = (Ipv4Addr, &'a [PortMapping]);
 
-pub fn render(overlay: Overlay, grants: &[Grant], published: &[Published]) -> String {
-    [forwarding(overlay, grants), own_traffic(overlay, published), translation(overlay, published)].concat()
+/// `gone` holds the subnets of hosts that have stopped answering.
+pub fn render(
+    overlay: Overlay,
+    grants: &[Grant],
+    published: &[Published],
+    gone: &BTreeSet<Ipv4Net>,
+) -> String {
+    [forwarding(overlay, grants, gone), own_traffic(overlay, published), translation(overlay, published)]
+        .concat()
 }
 
 /// No packet between containers passes on the strength of its connection alone. Each, in either
 /// direction, is judged by how the connection was opened, so taking a rule away cuts it.
-fn forwarding(Overlay { pool, subnet, .. }: Overlay, grants: &[Grant]) -> String {
-    let allowed = allowed(grants, subnet);
+fn forwarding(Overlay { pool, subnet, .. }: Overlay, grants: &[Grant], gone: &BTreeSet<Ipv4Net>) -> String {
+    let mut allowed = allowed(grants, subnet);
+    // Only the ingress's: an application's own connections may outlast a short partition.
+    if !gone.is_empty() {
+        let (ingress, gone) = (ingress_address(subnet), set(gone));
+        allowed.insert_str(
+            0,
+            &format!("    ip saddr {ingress} ip daddr {gone} meta l4proto tcp reject with tcp reset\n"),
+        );
+    }
     format!(
         r#"  chain allowed {{
 {allowed}  }}

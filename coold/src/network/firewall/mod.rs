@@ -3,15 +3,21 @@
 mod chains;
 mod grants;
 
-use std::{collections::BTreeMap, path::Path, sync::OnceLock};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::OnceLock,
+};
 
 use anyhow::{Result, bail};
-use coolmesh_mesh::Mesh;
+use coolmesh_mesh::{Mesh, View};
 use coolmesh_schema::{
+    facts::MemberState,
     failure::{Failure, FailureKind},
     names::ContainerName,
     primitives::{Allowed, FirewallAllow, FirewallList, FirewallRevoke, Output, PortMapping},
 };
+use ipnet::Ipv4Net;
 use tokio::sync::Mutex;
 
 use super::{
@@ -35,6 +41,8 @@ struct State {
     rules: Stored<Rules>,
     /// The host's ports that running containers have. Saved, so that none closes while coold starts.
     published: Stored<BTreeMap<ContainerName, Vec<PortMapping>>>,
+    /// The subnets of hosts whose tunnels did not answer when they were last tried.
+    silent: BTreeSet<Ipv4Net>,
 }
 
 impl Firewall {
@@ -42,6 +50,7 @@ impl Firewall {
         let state = Mutex::new(State {
             rules: Stored::open(rules::file(folder))?,
             published: Stored::open(folder.join("published.json"))?,
+            silent: BTreeSet::new(),
         });
         Ok(Self {
             table: Table::open(Family::INET)?,
@@ -98,6 +107,15 @@ impl Firewall {
         self.apply(&state).await
     }
 
+    pub(super) async fn set_silent(&self, subnets: BTreeSet<Ipv4Net>) -> Result<()> {
+        let mut state = self.state.lock().await;
+        if state.silent == subnets {
+            return Ok(());
+        }
+        state.silent = subnets;
+        self.apply(&state).await
+    }
+
     /// Resolves the rules against the present facts.
     pub(super) async fn sync(&self) -> Result<()> {
         self.apply(&*self.state.lock().await).await
@@ -121,9 +139,19 @@ impl Firewall {
             let published = state.published.get().iter();
             let published: Vec<_> =
                 published.filter_map(|(name, ports)| Some((address(name)?, &ports[..]))).collect();
+            let gone = &down_subnets(&view) & &state.silent;
             drop(view);
-            chains::render(self.overlay, &grants, &published)
+            chains::render(self.overlay, &grants, &published, &gone)
         };
         self.table.load(chains).await
     }
+}
+
+/// Of the hosts that run containers and are down in the mesh.
+pub(super) fn down_subnets(view: &View) -> BTreeSet<Ipv4Net> {
+    let down = view.members().filter(|member| member.state == MemberState::Down);
+    down.filter_map(|member| view.host(&member.id))
+        .filter(|host| host.wireguard.is_some())
+        .map(|host| host.subnet)
+        .collect()
 }

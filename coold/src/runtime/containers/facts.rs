@@ -100,6 +100,7 @@ impl Containers {
 
     async fn observed(&self, found: &Found) -> Observed {
         let mut fact = found.fact();
+        fact.backing_off = self.crashes.lock().is_resting(&found.name);
         if fact.restarts > 0 && fact.exit_code.is_none() {
             fact.exit_code = self.last_exit_code(&fact).await;
         }

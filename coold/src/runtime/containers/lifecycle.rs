@@ -36,6 +36,7 @@ impl Containers {
     pub async fn stop(&self, request: &ContainersStop) -> Result<Written> {
         let (found, _turns) = self.take_turn(&request.id).await?;
         let name = &found.name;
+        self.crashes.lock().end_rest(name);
         self.leases.lock().await.update(|leases| leases.note_stop(name, found.record.restart_policy)).await?;
         self.conclude(name, self.halt(&found, grace(request.timeout_seconds)).await).await
     }
@@ -46,6 +47,7 @@ impl Containers {
             let message = format!("container {} is running: stop it, or use force", found.name);
             return Err(Failure::new(FailureKind::Conflict, message).into());
         }
+        self.crashes.lock().end_rest(&found.name);
         self.conclude(&found.name, self.podman.remove_container(&found.id, request.force).await).await
     }
 
@@ -62,7 +64,8 @@ impl Containers {
     }
 
     /// Leaves the container running, after a stop with this grace if there is one.
-    async fn run(&self, found: &Found, stop_first: Option<u32>) -> Result<()> {
+    pub(super) async fn run(&self, found: &Found, stop_first: Option<u32>) -> Result<()> {
+        self.crashes.lock().end_rest(&found.name);
         let is_due = stop_first.is_some() || !found.is_running();
         if is_due {
             // The settings may have changed since it was made, and so may where its paths lead.
@@ -93,7 +96,7 @@ impl Containers {
     }
 
     /// Podman 4.3 ignores a stop that falls between an exit and the restart that follows it.
-    async fn halt(&self, found: &Found, grace: u32) -> Result<()> {
+    pub(super) async fn halt(&self, found: &Found, grace: u32) -> Result<()> {
         let deadline = Instant::now() + Duration::from_secs(grace.into()) + HALT_LIMIT;
         loop {
             self.podman.stop_container(&found.id, grace).await?;
@@ -114,13 +117,13 @@ impl Containers {
     }
 
     /// Even a change that failed may have done something, so the facts are refreshed either way.
-    async fn conclude(&self, name: &ContainerName, outcome: Result<()>) -> Result<Written> {
+    pub(super) async fn conclude(&self, name: &ContainerName, outcome: Result<()>) -> Result<Written> {
         let position = self.settle(name).await;
         outcome?;
         Ok(Written { output: String::new(), position: position? })
     }
 
-    async fn take_turn(&self, id: &ContainerName) -> Result<(Found, [Option<Turn>; 2])> {
+    pub(super) async fn take_turn(&self, id: &ContainerName) -> Result<(Found, [Option<Turn>; 2])> {
         let by_id = self.changes.take(id).await;
         let found = self.require(id).await?;
         if found.name == *id {

@@ -4,6 +4,7 @@
 //! so a create whose caller gave up cannot land after the delete that followed it. Containers that
 //! coold did not make do not exist here.
 
+mod crashes;
 mod create;
 mod exec;
 mod facts;
@@ -24,7 +25,7 @@ use coolmesh_schema::{
 };
 use tokio::sync::Mutex;
 
-use self::{facts::Glance, files::Files};
+use self::{crashes::Crashes, facts::Glance, files::Files};
 use super::{
     gate::Gate,
     leases::Leases,
@@ -59,6 +60,7 @@ pub struct Containers {
     looks: Turns<ContainerName>,
     /// Each container as the last sweep left it.
     swept: Mutex<BTreeMap<ContainerName, Glance>>,
+    crashes: parking_lot::Mutex<Crashes>,
 }
 
 impl Containers {
@@ -83,6 +85,7 @@ impl Containers {
             changes: Turns::default(),
             looks: Turns::default(),
             swept: Mutex::default(),
+            crashes: parking_lot::Mutex::default(),
         }))
     }
 
