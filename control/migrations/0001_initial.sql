@@ -6,12 +6,27 @@ CREATE TABLE installation (
     id BIGINT PRIMARY KEY CHECK (id = 1),
     revision BIGINT NOT NULL,
     last_id BIGINT NOT NULL,
-    -- The fence that controllers put on their commands. Each start raises the epoch.
+    -- The fence that controllers put on their commands. Each takeover raises the epoch.
     fence_scope TEXT,
     epoch BIGINT NOT NULL,
+    -- The run that took it. It holds the lease for as long as its row in `control_nodes` is fresh.
+    leader_run TEXT,
+    -- Of the master key, once that has been rotated.
+    key_fingerprint TEXT,
     keys_sealed TEXT
 );
 INSERT INTO installation (id, revision, last_id, epoch) VALUES (1, 0, 0, 0);
+
+CREATE TABLE control_nodes (
+    -- Its enrolment listener, as hosts and other nodes dial it.
+    address TEXT PRIMARY KEY,
+    flux_address TEXT NOT NULL,
+    version TEXT NOT NULL,
+    -- Differs for each start.
+    run TEXT NOT NULL,
+    -- By the database's clock.
+    seen_at BIGINT NOT NULL
+);
 
 CREATE TABLE teams (
     id BIGINT PRIMARY KEY,
@@ -55,6 +70,10 @@ CREATE TABLE servers (
     labels_json TEXT NOT NULL,
     -- It is given builds, and no replicas.
     is_build_server BIGINT NOT NULL,
+    duty TEXT NOT NULL,
+    -- What the leader last found, for the other nodes to tell.
+    is_configured BIGINT NOT NULL,
+    configuration_error TEXT,
     join_hash TEXT NOT NULL UNIQUE,
     join_expires_at BIGINT NOT NULL,
     -- These three are set when it joins.

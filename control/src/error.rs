@@ -29,6 +29,10 @@ pub enum Error {
     /// A queue is full; the request may be repeated.
     #[error("{0}")]
     Busy(String),
+    #[error(
+        "The database cannot be reached. Applications are not affected, and the API returns when it does."
+    )]
+    DatabaseAway,
     #[error("{0:#}")]
     Internal(#[from] anyhow::Error),
 }
@@ -39,8 +43,26 @@ impl Error {
     }
 }
 
+/// Whether the same may work later, with nothing changed on our side.
+pub fn means_away(error: &sqlx::Error) -> bool {
+    match error {
+        // A certificate that is refused comes as invalid data.
+        sqlx::Error::Io(error) => error.kind() != std::io::ErrorKind::InvalidData,
+        sqlx::Error::PoolTimedOut => true,
+        // PostgreSQL's classes: a broken connection, a read-only or abandoned transaction, and a shutdown.
+        sqlx::Error::Database(error) => error
+            .code()
+            .is_some_and(|code| ["08", "25006", "25P03", "57P"].iter().any(|class| code.starts_with(class))),
+        _ => false,
+    }
+}
+
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
+        if means_away(&error) {
+            tracing::debug!(%error, "the database is away");
+            return Self::DatabaseAway;
+        }
         Self::Internal(anyhow::anyhow!("the database failed: {error}"))
     }
 }

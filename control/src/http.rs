@@ -90,6 +90,7 @@ impl IntoResponse for Error {
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Busy(_) => StatusCode::TOO_MANY_REQUESTS,
+            Self::DatabaseAway => StatusCode::SERVICE_UNAVAILABLE,
             Self::Invalid(problems) => {
                 body.errors = problems;
                 StatusCode::UNPROCESSABLE_ENTITY
@@ -101,7 +102,7 @@ impl IntoResponse for Error {
             }
         };
         let mut response = (status, Json(body)).into_response();
-        if status == StatusCode::TOO_MANY_REQUESTS {
+        if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("5"));
         }
         response

@@ -1,10 +1,11 @@
 //! The control plane: intent, its API and its controllers.
 //!
-//! The API, webhooks and enrolment only write intent to the store. The loops in `deploy`, `fleet`, `acme` and
-//! `schedule` read it, and command hosts through Flux.
+//! Every node serves the API, webhooks and enrolment, which only write intent to the store. On the one that
+//! leads, the loops in `deploy`, `fleet`, `acme` and `schedule` read it, and command hosts through Flux.
 
 mod acme;
 pub mod api;
+mod backup;
 mod clock;
 mod deploy;
 mod drivers;
@@ -12,9 +13,11 @@ mod enrol;
 mod error;
 mod fleet;
 mod flux;
+mod folder;
 mod hooks;
 mod http;
 pub mod ids;
+mod lead;
 mod model;
 pub mod planner;
 mod schedule;
@@ -28,5 +31,6 @@ mod vault;
 mod workload;
 
 pub use acme::{AcmeOptions, LETS_ENCRYPT};
+pub use backup::{BackupHeader, backup, restore};
 pub use serve::{ServeOptions, serve};
 pub use setup::{Initialised, init};

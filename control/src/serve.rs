@@ -4,18 +4,27 @@ use std::{
     net::{Ipv6Addr, SocketAddr},
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context as _, anyhow, ensure};
-use tokio::{net::TcpListener, sync::Semaphore, task::JoinSet, time::sleep};
+use tokio::{
+    net::TcpListener,
+    sync::{Semaphore, watch},
+    task::JoinSet,
+    time::sleep,
+};
 
 use crate::{
-    acme::{self, AcmeOptions},
-    api, deploy, enrol,
+    acme::AcmeOptions,
+    api, enrol,
+    error::Error,
     fleet::{self, Fleet},
-    flux::Flux,
-    http, schedule, setup,
-    store::{Keys, Store},
+    flux::{Flux, Peering, Relay},
+    http,
+    lead::Candidate,
+    setup,
+    store::{Keys, Roll, Store},
     timing::Timing,
 };
 
@@ -34,9 +43,11 @@ pub struct ServeOptions {
     pub acme: AcmeOptions,
     /// The percentage of a host's disk past which old images and build caches are removed.
     pub disk_threshold: u8,
+    /// How long a host may be gone before its replicas are replaced.
+    pub grace: Duration,
 }
 
-/// What every handler and controller works with.
+/// What every handler and controller works with. A leader's has its epoch in `store` and `flux`.
 #[derive(Clone)]
 pub(crate) struct Context {
     pub store: Store,
@@ -49,6 +60,8 @@ pub(crate) struct Context {
     pub data_dir: Arc<Path>,
     /// As hosts dial it.
     pub enrolment_address: Arc<str>,
+    /// The control nodes, as last read.
+    pub roll: watch::Receiver<Roll>,
 }
 
 /// A control plane whose store is open and whose ports are bound.
@@ -58,73 +71,104 @@ pub(crate) struct Bound {
     pub enrolment: TcpListener,
     keys: Keys,
     acme: AcmeOptions,
-    flux_address: String,
+    roll: watch::Sender<Roll>,
+    relay: Relay,
 }
 
-/// Serves until `shutdown`. Deployments under way stop where they are, and go on at the next start.
+/// Serves until `shutdown`. Deployments under way stop where they are, and go on under the next leader.
 pub async fn serve(options: ServeOptions, shutdown: impl Future<Output = ()>) -> anyhow::Result<()> {
-    Bound::new(options, Timing::default()).await?.run(shutdown).await
+    let (timing, mut shutdown) =
+        (Timing { grace: options.grace, ..Timing::default() }, std::pin::pin!(shutdown));
+    let (mut reported, mut excuse) = (String::new(), JoinSet::new());
+    // After a power cut, the database's machine may be the slower to boot.
+    let opened = loop {
+        let opened = tokio::select! {
+            biased;
+            opened = setup::open(&options.data_dir) => opened,
+            () = &mut shutdown, if !reported.is_empty() => return Ok(()),
+        };
+        let cause = match opened {
+            Err(error) if is_database_away(&error) => format!("{error:#}"),
+            opened => break opened?,
+        };
+        if excuse.is_empty() {
+            let router = axum::Router::new().fallback(async || Error::DatabaseAway);
+            let api = bind("the API", options.listen).await?;
+            excuse.spawn(http::accept(api, MAX_API_CONNECTIONS, move |stream| {
+                http::answer(stream, router.clone())
+            }));
+        }
+        if cause != reported {
+            tracing::warn!(cause, "waiting for the database");
+            reported = cause;
+        }
+        sleep(timing.poll * 2).await;
+    };
+    excuse.shutdown().await;
+    Bound::new(options, timing, opened).await?.run(shutdown).await
+}
+
+fn is_database_away(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        matches!(cause.downcast_ref(), Some(Error::DatabaseAway))
+            || cause.downcast_ref().is_some_and(crate::error::means_away)
+    })
 }
 
 impl Bound {
-    pub async fn new(options: ServeOptions, timing: Timing) -> anyhow::Result<Self> {
+    pub async fn new(
+        options: ServeOptions,
+        timing: Timing,
+        (store, keys): (Store, Keys),
+    ) -> anyhow::Result<Self> {
         let host = url_host(&options.advertise)?;
-        let (store, keys) = setup::open(&options.data_dir).await?;
         let api = bind("the API", options.listen).await?;
         let enrolment = bind("enrolment", options.enrolment_listen).await?;
+        let address = format!("{host}:{}", enrolment.local_addr()?.port());
         // Only with the ports in hand, so that a second start by mistake does not depose the first.
-        let fence = store.raise_epoch().await?;
+        store.enlist(&address, &format!("{host}:{}", options.flux_port)).await?;
+        let roll = watch::Sender::new(store.beat(timing.lease).await?.0);
+        let peering = Peering::new(&keys.flux_ca)?;
         let context = Context {
             store,
-            flux: Flux::new(&options.flux_socket, fence)?,
+            flux: Flux::new(&options.flux_socket, peering.client)?,
             sessions: Semaphore::new(MAX_API_CONNECTIONS / 4).into(),
             disk_threshold: options.disk_threshold,
             data_dir: options.data_dir.into(),
-            fleet: Fleet::new(timing.reconnect),
+            fleet: Fleet::new(timing),
             timing,
-            enrolment_address: format!("{host}:{}", enrolment.local_addr()?.port()).into(),
+            enrolment_address: address.into(),
+            roll: roll.subscribe(),
         };
-        Ok(Self {
-            context,
-            api,
-            enrolment,
-            keys,
-            acme: options.acme,
-            flux_address: format!("{host}:{}", options.flux_port),
-        })
+        let relay = Relay::new(options.flux_socket, peering.server);
+        Ok(Self { context, api, enrolment, keys, acme: options.acme, roll, relay })
     }
 
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let Self { context, api, enrolment, keys, acme, flux_address } = self;
+        let Self { context, api, enrolment, keys, acme, roll, relay } = self;
         tracing::info!(api = %api.local_addr()?, enrolment = &*context.enrolment_address, "serving");
-        let issuer = enrol::Issuer::new(context.clone(), &keys, flux_address)?;
-        let router = api::router(context.clone());
+        let issuer = enrol::Issuer::new(context.clone(), &keys)?;
+        let (router, term) = (api::router(context.clone()), watch::Sender::new(None));
 
         let mut tasks = JoinSet::new();
         tasks.spawn(http::accept(api, MAX_API_CONNECTIONS, move |stream| {
             http::answer(stream, router.clone())
         }));
-        tasks.spawn(enrol::listen(enrolment, issuer));
-        tasks.spawn(fleet::supervise(context.clone()));
-        tasks.spawn(deploy::run_deployments(context.clone()));
-        tasks.spawn(schedule::run_schedules(context.clone()));
-        tasks.spawn(acme::keep_certificates(context.clone(), acme));
+        tasks.spawn(enrol::listen(enrolment, issuer, relay));
+        tasks.spawn(context.flux.clone().follow_peers(context.roll.clone(), context.timing.poll * 4));
+        tasks.spawn(fleet::supervise(context.clone(), term.subscribe()));
         tasks.spawn(fleet::revoke(context.clone()));
-        tasks.spawn(fleet::reclaim(context.clone()));
         let ended = tokio::select! {
             () = shutdown => Ok(()),
-            () = superseded(&context) => Err(anyhow!("a later `coolmesh serve` has taken over the database")),
+            ended = Candidate { context: context.clone(), acme, roll, term }.run() => ended,
             ended = tasks.join_next() => Err(anyhow!("a part of the control plane stopped: {ended:?}")),
         };
         tasks.shutdown().await;
+        if let Err(error) = context.store.resign().await {
+            tracing::debug!(%error, "the lease is left to run out");
+        }
         context.store.close().await;
         ended
-    }
-}
-
-async fn superseded(context: &Context) {
-    while !context.store.is_superseded().await.unwrap_or(false) {
-        sleep(context.timing.poll * 20).await;
     }
 }
 

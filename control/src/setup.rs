@@ -1,9 +1,7 @@
-//! The control plane's data folder: making it, and opening it.
+//! Making a control node, and opening one.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions},
-    io::{ErrorKind, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -16,13 +14,13 @@ use rcgen::KeyPair;
 use time::{Duration, OffsetDateTime};
 
 use crate::{
+    folder::{Folder, read, write},
     model::{Abilities, Ability},
-    store::{Keys, Store},
+    store::{Keys, Location, SCHEMA, Store},
     vault::Vault,
 };
 
-const MASTER_KEY: &str = "master.key";
-const DATABASE: &str = "control.db";
+const ROOT_TOKEN: &str = "root-token";
 /// Flux reads its certificate once, so it must outlast any run.
 const FLUX_LIFETIME: Duration = Duration::days(25 * 365);
 
@@ -36,70 +34,74 @@ pub struct Initialised {
     pub flux_revocations: PathBuf,
 }
 
-/// Makes whatever the folder lacks, and keeps what it has.
-pub async fn init(data_dir: &Path) -> anyhow::Result<Initialised> {
-    let flux = data_dir.join("flux");
-    DirBuilder::new().recursive(true).mode(0o700).create(&flux).with_context(|| cannot("make", &flux))?;
-    let _lock = lock(data_dir)?;
-    let (key, database) = (data_dir.join(MASTER_KEY), data_dir.join(DATABASE));
-    if !database.exists() {
-        if !key.exists() {
-            write(&key, Vault::generate_key().expose())?;
+/// Makes whatever the folder lacks, and keeps what it has. With a database that holds an installation
+/// already, the folder becomes one more node of it, and must have its master key.
+pub async fn init(data_dir: &Path, database_url: Option<&str>) -> anyhow::Result<Initialised> {
+    let folder = Folder(data_dir);
+    folder.make()?;
+    let _lock = folder.lock()?;
+    let before = folder.database()?;
+    let location = folder.choose_database(database_url)?;
+    let has_key = folder.master_key().exists();
+    let key = if has_key { folder.keys()? } else { Vault::generate_key() };
+    let vault = if has_key { folder.vault()? } else { Vault::new(&key)? };
+    let store = open_store(&location, vault).await?;
+    let filled = async {
+        let mut tx = store.read().await?;
+        let is_empty = tx.first_team().await?.0 == 0;
+        drop(tx);
+        if is_empty && before.is_some() && database_url.is_some() && data_dir.join(ROOT_TOKEN).exists() {
+            bail!(
+                "this node has an installation, and {location} is empty; `coolmesh backup` and `restore` move one"
+            );
         }
-        create(&database).with_context(|| cannot("make", &database))?;
-    }
-    let (store, keys) = open_store(data_dir).await?;
-    let filled = fill(&store, keys, data_dir).await;
+        if is_empty && !has_key {
+            write(&folder.master_key(), key.expose())?;
+        }
+        folder.keys()?;
+        keys(&store, folder, &location).await?;
+        folder.remember(&location)?;
+        fill(&store, data_dir).await
+    };
+    let filled = filled.await;
     store.close().await;
     filled
 }
 
 /// Opens a folder that [`init`] made.
 pub(crate) async fn open(data_dir: &Path) -> anyhow::Result<(Store, Keys)> {
+    let folder = Folder(data_dir);
     let unmade = || format!("{} is not initialised; run `coolmesh init` first", data_dir.display());
-    if fs::metadata(data_dir.join(DATABASE)).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-        bail!(unmade());
-    }
-    let (store, keys) = open_store(data_dir).await?;
-    Ok((store, keys.with_context(unmade)?))
+    let location = folder.database()?.with_context(unmade)?;
+    let store = open_store(&location, folder.vault()?).await?;
+    let keys = keys(&store, folder, &location).await?.with_context(unmade)?;
+    Ok((store, keys))
 }
 
 /// Puts every secret under a new master key, and returns how many there are. The file holds the old
 /// key beside the new for as long as anything may be under it, so a crash at any point loses nothing.
 pub(crate) async fn rotate_key(store: &Store, data_dir: &Path) -> anyhow::Result<usize> {
-    let (_lock, file, new) = (lock(data_dir)?, data_dir.join(MASTER_KEY), Vault::generate_key());
-    let old = read(&file)?.with_context(|| format!("the master key {} is missing", file.display()))?;
-    write(&file, &format!("{}\n{}", new.expose(), old.expose()))?;
+    let folder = Folder(data_dir);
+    let (_lock, file, new) = (folder.lock()?, folder.master_key(), Vault::generate_key());
+    write(&file, &format!("{}\n{}", new.expose(), folder.keys()?.expose()))?;
     let count = store.reseal(&new).await?;
     write(&file, new.expose())?;
     Ok(count)
 }
 
-/// Holds off any other change to the folder's keys until the file is dropped.
-fn lock(data_dir: &Path) -> anyhow::Result<File> {
-    let lock = File::open(data_dir).with_context(|| cannot("open", data_dir))?;
-    if lock.try_lock().is_err() {
-        bail!("{} is being initialised, or its master key rotated", data_dir.display());
-    }
-    Ok(lock)
+async fn open_store(location: &Location, vault: Vault) -> anyhow::Result<Store> {
+    Store::open(location, vault, SCHEMA).await.with_context(|| format!("cannot open {location}"))
 }
 
-async fn open_store(data_dir: &Path) -> anyhow::Result<(Store, Option<Keys>)> {
-    let (key, database) = (data_dir.join(MASTER_KEY), data_dir.join(DATABASE));
-    let text = read(&key)?.with_context(|| {
-        format!("the master key {} is missing, and the database cannot be read without it", key.display())
-    })?;
-    let vault = Vault::new(&text).with_context(|| cannot("read", &key))?;
-    let store = Store::open(&database, vault).await.with_context(|| cannot("open", &database))?;
+async fn keys(store: &Store, folder: Folder<'_>, location: &Location) -> anyhow::Result<Option<Keys>> {
     let keys = store.read().await?.keys().await;
-    let keys = keys.with_context(|| format!("cannot use {} with {}", key.display(), database.display()))?;
-    Ok((store, keys))
+    keys.with_context(|| format!("cannot use {} with {location}", folder.master_key().display()))
 }
 
-async fn fill(store: &Store, keys: Option<Keys>, data_dir: &Path) -> anyhow::Result<Initialised> {
+async fn fill(store: &Store, data_dir: &Path) -> anyhow::Result<Initialised> {
     let now = OffsetDateTime::now_utc();
     let mut tx = store.write().await?;
-    let keys = match keys {
+    let keys = match tx.keys().await? {
         Some(keys) => keys,
         None => {
             let jwt = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem().into();
@@ -109,7 +111,7 @@ async fn fill(store: &Store, keys: Option<Keys>, data_dir: &Path) -> anyhow::Res
             keys
         }
     };
-    let token_file = data_dir.join("root-token");
+    let token_file = data_dir.join(ROOT_TOKEN);
     let root_token = match read(&token_file)? {
         Some(token) if tx.authenticate(token.expose()).await?.is_some() => token,
         _ => {
@@ -135,34 +137,4 @@ async fn fill(store: &Store, keys: Option<Keys>, data_dir: &Path) -> anyhow::Res
         write(&flux_jwt_key, &jwt_key)?;
     }
     Ok(Initialised { root_token, flux_certificate, flux_key, flux_jwt_key, flux_revocations })
-}
-
-/// Less whatever an editor puts around the text.
-fn read(path: &Path) -> anyhow::Result<Option<Secret>> {
-    match fs::read_to_string(path) {
-        Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').trim().to_owned().into())),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error).with_context(|| cannot("read", path)),
-    }
-}
-
-/// Whole or not at all, and on disk when it returns.
-fn write(path: &Path, text: &str) -> anyhow::Result<()> {
-    let draft = path.with_added_extension("new");
-    let write = || {
-        let mut file = create(&draft)?;
-        writeln!(file, "{}", text.trim_end())?;
-        file.sync_all()?;
-        fs::rename(&draft, path)?;
-        path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
-    };
-    write().with_context(|| cannot("write", path))
-}
-
-fn create(path: &Path) -> std::io::Result<File> {
-    OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)
-}
-
-fn cannot(verb: &str, path: &Path) -> String {
-    format!("cannot {verb} {}", path.display())
 }

@@ -18,6 +18,10 @@ pub struct Timing {
     pub slow_tick: Duration,
     /// How long a host that has just lost its stream is still expected back.
     pub reconnect: Duration,
+    /// How long a control node may be silent before another takes its place as the leader.
+    pub lease: Duration,
+    /// How long a host may be gone before its replicas are replaced.
+    pub grace: Duration,
     /// For caches to expire and requests to finish, after endpoints have left DNS.
     pub drain: Duration,
     /// How long a container with no probe must stay up to count as healthy.
@@ -38,6 +42,8 @@ impl Default for Timing {
             poll: Duration::from_millis(250),
             slow_tick: Duration::from_secs(30),
             reconnect: Duration::from_secs(10),
+            lease: Duration::from_secs(2),
+            grace: Duration::from_secs(10),
             drain: Duration::from_secs(2),
             settle: Duration::from_secs(2),
             certificate: Duration::from_secs(30),

@@ -3,14 +3,14 @@
 use anyhow::{Context, anyhow, ensure};
 use aws_lc_rs::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
-use coolmesh_schema::secret::Secret;
+use coolmesh_schema::{pki::Fingerprint, secret::Secret};
 use parking_lot::RwLock;
 use serde::{Serialize, de::DeserializeOwned};
 
 const FORMAT: &str = "v1:";
 
 /// The first key seals, and any of them opens. There are several only while one is being rotated out.
-pub struct Vault(RwLock<Vec<LessSafeKey>>);
+pub struct Vault(RwLock<Vec<(LessSafeKey, String)>>);
 
 impl Vault {
     /// The text of a new master key.
@@ -32,6 +32,11 @@ impl Vault {
         Ok(())
     }
 
+    /// They name the keys, and tell nothing of them.
+    pub fn fingerprints(&self) -> Vec<String> {
+        self.0.read().iter().map(|(_, fingerprint)| fingerprint.clone()).collect()
+    }
+
     /// `owner` names the row, so that a value copied into another row does not open there.
     pub fn seal(&self, owner: &str, value: &impl Serialize) -> anyhow::Result<String> {
         self.seal_bytes(owner, serde_json::to_vec(value)?)
@@ -46,13 +51,14 @@ impl Vault {
     pub fn seal_bytes(&self, owner: &str, mut body: Vec<u8>) -> anyhow::Result<String> {
         let nonce: [u8; NONCE_LEN] = rand::random();
         self.0.read()[0]
+            .0
             .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(owner), &mut body)
             .map_err(|_| anyhow!("cannot encrypt the secret of {owner}"))?;
         Ok(format!("{FORMAT}{}", STANDARD_NO_PAD.encode([&nonce[..], &body].concat())))
     }
 
     pub fn open_bytes(&self, owner: &str, sealed: &str) -> anyhow::Result<Vec<u8>> {
-        let open = |key: &LessSafeKey| {
+        let open = |(key, _): &(LessSafeKey, String)| {
             let mut bytes = STANDARD_NO_PAD.decode(sealed.strip_prefix(FORMAT)?).ok()?;
             let (nonce, body) = bytes.split_first_chunk_mut()?;
             let nonce = Nonce::assume_unique_for_key(*nonce);
@@ -66,9 +72,12 @@ impl Vault {
     }
 }
 
-fn parse(key: &str) -> anyhow::Result<LessSafeKey> {
-    let key = hex::decode(key).ok().and_then(|bytes| UnboundKey::new(&CHACHA20_POLY1305, &bytes).ok());
-    key.map(LessSafeKey::new).context("a master key is 64 hexadecimal digits")
+fn parse(text: &str) -> anyhow::Result<(LessSafeKey, String)> {
+    let key = hex::decode(text).ok().and_then(|bytes| UnboundKey::new(&CHACHA20_POLY1305, &bytes).ok());
+    let fingerprint =
+        Fingerprint::of(format!("coolmesh master key {}", text.to_ascii_lowercase()).as_bytes());
+    let key = key.context("a master key is 64 hexadecimal digits")?;
+    Ok((LessSafeKey::new(key), hex::encode(&fingerprint.0[..8])))
 }
 
 #[cfg(test)]

@@ -4,8 +4,8 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     commands::{
-        apps, attachments, control, credentials, deploy, exec, history, lifecycle, logs, schedules, servers,
-        session, variables, webhooks,
+        apps, attachments, control, credentials, deploy, exec, history, lifecycle, logs, nodes, schedules,
+        servers, session, variables, webhooks,
     },
     local,
 };
@@ -83,10 +83,15 @@ pub enum Command {
         #[command(subcommand)]
         command: Option<apps::Command>,
     },
-    /// List, add or remove servers
+    /// List, add, drain or remove servers
     Servers {
         #[command(subcommand)]
         command: Option<servers::Command>,
+    },
+    /// List or remove control nodes
+    Nodes {
+        #[command(subcommand)]
+        command: Option<nodes::Command>,
     },
     /// Check an API token and save it
     Login(session::LoginArgs),
@@ -96,6 +101,10 @@ pub enum Command {
     Init(control::InitArgs),
     /// Run the control plane in the foreground
     Serve(control::ServeArgs),
+    /// Write the control plane's database to a file, while it runs
+    Backup(control::BackupArgs),
+    /// Make a control node out of a backup, on SQLite or PostgreSQL
+    Restore(control::RestoreArgs),
     /// Put every stored secret under a new master key
     RotateKey,
 }

@@ -12,7 +12,7 @@ use tokio_tungstenite::{
     tungstenite::{handshake::client::generate_key, protocol::Role},
 };
 
-use crate::{Context, login::Login};
+use crate::{Context, failover::Nodes, login::Login};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the API holds any request.
@@ -55,6 +55,7 @@ fn describe(status: StatusCode, answer: &Message) -> String {
 pub struct Client {
     pub login: Login,
     http: reqwest::Client,
+    nodes: Nodes,
 }
 
 impl Client {
@@ -63,21 +64,25 @@ impl Client {
     }
 
     pub fn new(login: Login) -> anyhow::Result<Self> {
-        let url = Url::parse(&login.url)?;
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let urls = login.urls().map(Url::parse).collect::<Result<Vec<_>, _>>()?;
         let mut http = reqwest::Client::builder()
             .user_agent(format!("coolmesh/{}", coolmesh_schema::VERSION))
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(REQUEST_TIMEOUT)
             .redirect(redirect::Policy::none());
         // Reading the system's roots is most of a short command's time.
-        if url.scheme() != "https" {
+        if urls.iter().all(|url| url.scheme() != "https") {
             http = http.tls_certs_only([]);
         }
-        if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
+        let is_local = |host: &str| {
+            host == "localhost"
+                || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|it| it.is_loopback())
+        };
+        if urls.iter().all(|url| url.host_str().is_some_and(is_local)) {
             http = http.no_proxy();
         }
-        Ok(Self { login, http: http.build()? })
+        let http = http.build()?;
+        Ok(Self { nodes: Nodes::new(login.urls().map(String::from).collect(), http.clone()), login, http })
     }
 
     /// `path` holds only checked ids and numbers. What the user typed goes in a body, or is matched here.
@@ -108,7 +113,7 @@ impl Client {
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        (self.http.request(method, format!("{}/api/v1{path}", self.login.url)))
+        (self.http.request(method, format!("{}/api/v1{path}", self.nodes.urls[0])))
             .bearer_auth(self.login.token.expose())
             .header(header::ACCEPT, "application/json")
     }
@@ -152,9 +157,36 @@ impl Client {
         serde_json::from_slice(&body).map_err(|error| self.unreadable(error.to_string()))
     }
 
+    /// Goes on to another node if this one fails, unless it may have acted on the request.
+    async fn deliver(&self, request: RequestBuilder) -> Result<Response, ApiError> {
+        let mut request = request.build().map_err(|error| self.unreachable(&error))?;
+        let rest = request.url().as_str()[self.nodes.urls[0].len()..].to_owned();
+        let (only_reads, mut left) = (request.method() == Method::GET, self.nodes.urls.len());
+        loop {
+            left -= 1;
+            let (url, again) = (self.nodes.choose().await, request.try_clone());
+            *request.url_mut() =
+                Url::parse(&format!("{url}{rest}")).map_err(|error| self.unreadable(error.to_string()))?;
+            let unreachable = |cause| Err(ApiError::Unreachable { url: url.into(), cause });
+            let (outcome, is_untouched) = tokio::select! {
+                () = self.nodes.silence(url) => (unreachable("it has stopped answering".into()), false),
+                sent = self.http.execute(request) => match sent {
+                    Ok(response) if response.status() != StatusCode::SERVICE_UNAVAILABLE => return Ok(response),
+                    Ok(response) => (Ok(response), false),
+                    Err(error) => (unreachable(root_cause(&error)), error.is_connect()),
+                },
+            };
+            self.nodes.give_up();
+            match again.filter(|_| left > 0 && (only_reads || is_untouched)) {
+                Some(again) => request = again,
+                None => return outcome,
+            }
+        }
+    }
+
     /// Gives the response unless it is a refusal.
     async fn open(&self, request: RequestBuilder) -> Result<Response, ApiError> {
-        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        let response = self.deliver(request).await?;
         let status = response.status();
         if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(response);

@@ -5,6 +5,7 @@ mod client;
 mod commands;
 mod console;
 mod dotenv;
+mod failover;
 mod files;
 mod local;
 mod login;
@@ -103,6 +104,9 @@ async fn execute(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::Login(args) => commands::session::login(args, context).await,
         Command::Logout => commands::session::logout(context),
         Command::Init(args) => commands::control::init(args, context).await,
+        Command::Backup(args) => commands::control::backup(args, context).await,
+        Command::Restore(args) => commands::control::restore(args, context).await,
+        Command::Nodes { command } => commands::nodes::run(command, context).await,
         Command::Serve(args) => commands::control::serve(args, context).await,
     }
 }

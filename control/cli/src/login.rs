@@ -13,7 +13,7 @@ pub const DEFAULT_URL: &str = "http://127.0.0.1:8000";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Login {
-    /// With no `/api/v1` and no final slash.
+    /// Each control node's, with commas between, and with no `/api/v1` or final slash.
     pub url: String,
     pub token: Secret,
     /// Present when `coolmesh up` saved the login.
@@ -34,7 +34,11 @@ impl Login {
         let token = token.trim_start_matches('\u{feff}').trim();
         ensure!(!token.is_empty(), "the API token is empty");
         ensure!(token.bytes().all(|b| b.is_ascii_graphic()), "an API token is one word, such as `1|…`");
-        Ok(Self { url: base_url(url)?, token: token.to_owned().into(), local: None })
+        Ok(Self { url: base_urls(url)?, token: token.to_owned().into(), local: None })
+    }
+
+    pub fn urls(&self) -> impl Iterator<Item = &str> {
+        self.url.split(',')
     }
 
     pub fn path(context: &Context) -> anyhow::Result<PathBuf> {
@@ -73,7 +77,7 @@ impl Login {
 
 fn choose(url: Option<&str>, token: Option<&Secret>, saved: Option<Login>) -> anyhow::Result<Login> {
     let url = match url {
-        Some(url) => base_url(url).context("COOLMESH_URL")?,
+        Some(url) => base_urls(url).context("COOLMESH_URL")?,
         None => saved.as_ref().map_or(DEFAULT_URL, |saved| &saved.url).to_owned(),
     };
     // A saved token goes only to the API that it was saved for.
@@ -88,6 +92,11 @@ fn choose(url: Option<&str>, token: Option<&Secret>, saved: Option<Login>) -> an
              To start a cluster on this machine, run `coolmesh up` as root."
         ),
     }
+}
+
+fn base_urls(text: &str) -> anyhow::Result<String> {
+    let urls = text.trim().trim_end_matches(',').split(',').map(base_url);
+    Ok(urls.collect::<anyhow::Result<Vec<_>>>()?.join(","))
 }
 
 fn base_url(text: &str) -> anyhow::Result<String> {

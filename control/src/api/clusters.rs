@@ -4,7 +4,7 @@ use axum::{
     Json,
     extract::{Path, State},
 };
-use coolmesh_schema::{facts::MemberState, names::HostId, pool};
+use coolmesh_schema::{names::HostId, pool, primitives::MeshWatch};
 use ipnet::Ipv4Net;
 
 use super::{
@@ -16,8 +16,8 @@ use super::{
     types::{Cluster, ClusterFacts, Hosted, TeamId},
 };
 use crate::{
-    error::Result,
-    fleet::View,
+    error::{Error, Result},
+    fleet::{HostFacts, Replica, SNAPSHOT_TIMEOUT, lag},
     serve::Context,
     store::{self, ClusterSettings, Tx},
 };
@@ -63,27 +63,62 @@ pub async fn facts(
     State(context): State<Context>,
     caller: Reader,
     Path(uuid): Path<String>,
+    mut fields: Fields,
 ) -> Result<Json<ClusterFacts>> {
-    let cluster = find(&mut context.store.read().await?, caller.team, Some(uuid)).await?;
-    Ok(Json(context.fleet.view(&cluster.uuid).read(|view| {
-        let facts = || view.facts.iter();
-        ClusterFacts {
-            via: view.via.clone(),
-            members: view.members.values().cloned().collect(),
-            hosts: facts().flat_map(|(host, own)| hosted(view, host, &own.host)).collect(),
-            containers: facts().flat_map(|(host, own)| hosted(view, host, own.containers.values())).collect(),
-            endpoints: facts().flat_map(|(host, own)| hosted(view, host, own.endpoints.values())).collect(),
-        }
-    })))
+    let mut tx = context.store.read().await?;
+    let cluster = find(&mut tx, caller.team, Some(uuid)).await?;
+    let via = fields.text("via");
+    fields.finish()?;
+    let Some(via) = via else {
+        return Ok(Json(context.fleet.view(&cluster.uuid).read(|view| {
+            let hosts = view.replica.facts.keys();
+            let facts =
+                hosts.filter_map(|host| Some((host, view.witness(host).is_some(), view.facts(host)?)));
+            describe(view.via.clone(), &view.replica, facts)
+        })));
+    };
+    let mut servers = tx.servers(caller.team).await?;
+    drop(tx);
+    servers.retain(|it| it.cluster_uuid == cluster.uuid && (it.uuid.as_str() == via || it.name() == via));
+    let server = match &servers[..] {
+        [] => return Err(Error::NotFound("Server")),
+        [server] => server,
+        _ => return Err(Error::invalid("via", "several servers have this name; give a uuid")),
+    };
+    let page = context.flux.ask(&server.uuid, &MeshWatch::default(), SNAPSHOT_TIMEOUT).await;
+    let mut replica = Replica::default();
+    replica
+        .apply(page.map_err(|error| Error::Refused(format!("{} does not answer: {error}", server.name())))?);
+    let facts = replica.facts.iter().map(|(host, facts)| (host, replica.hears(host), facts));
+    Ok(Json(describe(Some(server.uuid.clone()), &replica, facts)))
 }
 
-fn hosted<'a, T: Clone + 'a>(
-    view: &View,
-    host: &HostId,
-    facts: impl IntoIterator<Item = &'a T>,
-) -> Vec<Hosted<T>> {
-    let host_alive = view.members.get(host).is_some_and(|member| member.state == MemberState::Alive);
-    facts.into_iter().map(|fact| Hosted { host_id: host.clone(), host_alive, fact: fact.clone() }).collect()
+/// Each host's facts come with whether it is alive.
+fn describe<'a>(
+    via: Option<HostId>,
+    replica: &Replica,
+    facts: impl Iterator<Item = (&'a HostId, bool, &'a HostFacts)>,
+) -> ClusterFacts {
+    fn hosted<T: Clone>(host: &HostId, host_alive: bool) -> impl Fn(&T) -> Hosted<T> {
+        move |fact| Hosted { host_id: host.clone(), host_alive, fact: fact.clone() }
+    }
+    let (mut hosts, mut containers, mut endpoints) = (Vec::new(), Vec::new(), Vec::new());
+    for (host, is_alive, own) in facts {
+        hosts.extend(own.host.iter().map(hosted(host, is_alive)));
+        containers.extend(own.containers.values().map(hosted(host, is_alive)));
+        endpoints.extend(own.endpoints.values().map(hosted(host, is_alive)));
+    }
+    let (members, age_ms) =
+        (replica.members.values(), replica.heard_at.map(|at| at.elapsed().as_millis() as u64));
+    ClusterFacts {
+        via,
+        age_ms,
+        lag: lag(members.clone()),
+        members: members.cloned().collect(),
+        hosts,
+        containers,
+        endpoints,
+    }
 }
 
 fn render(cluster: store::Cluster) -> Cluster {

@@ -114,8 +114,13 @@ pub async fn delete_key(
 }
 
 pub async fn rotate_master_key(State(context): State<Context>, caller: Root) -> Result<Json<Value>> {
-    if context.store.read().await?.first_team().await? != caller.team {
-        return Err(Error::Forbidden("Only the first team may rotate the master key.".into()));
+    let nodes = super::nodes::roll(&context, &mut context.store.read().await?, caller.team).await?.nodes;
+    if let Some(other) = nodes.iter().find(|node| node.is_alive && !node.is_self) {
+        return Err(Error::Refused(format!(
+            "The control node {} would be left with the old key. Stop the other nodes, rotate, and then give them \
+             this one's master.key.",
+            other.address
+        )));
     }
     // In a task of its own, so that a caller who goes away does not leave it half done.
     let rotation = tokio::spawn(async move { setup::rotate_key(&context.store, &context.data_dir).await });

@@ -78,13 +78,13 @@ async fn run(context: &Context, app: &Application, outbox: &mut Outbox, inbox: &
     }
     let request: ContainersExec = serde_json::from_value(request).map_err(refused)?;
     let mut stream = context.flux.stream(&replica.server_uuid, &request).await.map_err(refused)?;
-    let id = stream.request_id.clone();
+    let inlet = stream.inlet.clone();
     let input = async {
         loop {
             // A program may end before it has read all of its input, and its exit code says the rest.
             let _ = match receive(inbox, SILENCE).await? {
-                Input::Stdin(bytes) => context.flux.feed(&id, &bytes.0).await,
-                other => context.flux.input(&id, &other).await,
+                Input::Stdin(bytes) => inlet.feed(&bytes.0).await,
+                other => inlet.input(&other).await,
             };
         }
     };

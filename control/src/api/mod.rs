@@ -9,9 +9,11 @@ mod configuration;
 mod connections;
 mod credentials;
 mod deployments;
+mod drain;
 mod exec;
 mod fields;
 mod follow;
+mod nodes;
 mod projects;
 mod replicas;
 mod saving;
@@ -28,6 +30,7 @@ use std::str::FromStr;
 
 use axum::{
     Json, Router,
+    extract::State,
     http::StatusCode,
     routing::{MethodFilter, MethodRouter, delete, get, on, patch, post},
 };
@@ -89,6 +92,11 @@ fn team_routes() -> Routes {
         ("/servers/{server}", get(servers::show).patch(servers::update).delete(servers::remove)),
         ("/servers/{server}/resources", get(servers::resources)),
         ("/servers/{server}/domains", get(servers::domains)),
+        ("/servers/{server}/cordon", post(drain::cordon)),
+        ("/servers/{server}/uncordon", post(drain::uncordon)),
+        ("/servers/{server}/drain", get(drain::progress).post(drain::begin)),
+        ("/control-nodes", get(nodes::list)),
+        ("/control-nodes/{node}", delete(nodes::remove)),
         ("/team/envs", shared()),
         ("/team/envs/bulk", patch(variables::bulk)),
         ("/team/envs/{variable}", one_shared()),
@@ -156,8 +164,9 @@ fn application_routes() -> Routes {
     ]
 }
 
-async fn health() -> &'static str {
-    "OK"
+/// A load balancer should pass over a node that has no database.
+async fn health(State(context): State<Context>) -> Result<&'static str> {
+    context.store.require_present().map(|()| "OK")
 }
 
 type Created<T> = (StatusCode, Json<T>);

@@ -13,7 +13,7 @@ use super::{
     applications,
     caller::Reader,
     fields::Fields,
-    types::{Logs, MeshState, Replica, ReplicaLogs},
+    types::{Logs, Replica, ReplicaLogs},
 };
 use crate::{
     error::{Error, Result},
@@ -31,9 +31,10 @@ const MAX_LOG_BYTES: usize = 8 << 20;
 pub fn status(context: &Context, deployment: &Deployment) -> Vec<Replica> {
     context.fleet.view(&deployment.cluster_uuid).read(|view| {
         let describe = |replica: &Placement| {
-            let is_alive = view.mesh_state(&replica.host) == MeshState::Alive;
+            let is_alive = view.witness(&replica.host).is_some();
             let fact = view.container(replica);
             let state = fact.and_then(|fact| serde_json::to_value(fact.state).ok()).unwrap_or_default();
+            let state = if fact.is_some_and(|fact| fact.backing_off) { "backing_off".into() } else { state };
             Replica {
                 container: replica.container.clone(),
                 server_uuid: replica.host.clone(),

@@ -174,7 +174,7 @@ async fn read_references(
 
 async fn plan(context: &Context, tx: &mut Tx, team: TeamId, deployment: &DeploymentId) -> Result<Plan> {
     let deployment = tx.deployment(team, deployment).await?;
-    let Survey { hosts, plan } =
+    let Survey { hosts, plan, .. } =
         Survey::make(tx, &context.fleet.view(&deployment.cluster_uuid), &deployment).await?;
     let servers = hosts.into_iter().zip(plan.verdicts).map(|(host, verdict)| PlannedServer {
         name: host.name,

@@ -16,12 +16,12 @@ use super::{
     clusters, created,
     fields::{Fields, set},
     id, message,
-    types::{Message, Resource, Server, ServerAdded, ServerSettings, TeamId},
+    types::{Duty, Message, Resource, Server, ServerAdded, ServerSettings, TeamId},
 };
 use crate::{
     clock::Timestamp,
     error::{Error, Result},
-    fleet::{DEPLOYMENT_LABEL, Part, Presence, View},
+    fleet::{DEPLOYMENT_LABEL, Presence, View},
     serve::Context,
     store::{self, Tx},
 };
@@ -105,8 +105,7 @@ pub async fn remove(
 
     // Once it is removed, nothing sweeps it.
     let is_swept = |view: &View| {
-        let mut containers =
-            view.facts.get(&server.uuid).into_iter().flat_map(|facts| facts.containers.values());
+        let mut containers = view.facts(&server.uuid).into_iter().flat_map(|facts| facts.containers.values());
         view.presence(&server.uuid) != Presence::Reachable
             || !containers.any(|container| container.labels.contains_key(DEPLOYMENT_LABEL))
     };
@@ -163,7 +162,7 @@ fn ip(server: &store::Server) -> String {
 fn render(context: &Context, server: store::Server) -> Server {
     context.fleet.view(&server.cluster_uuid).read(|view| {
         let host = &server.uuid;
-        let applied = Part::ALL.map(|part| view.applied(host, part));
+        let (configured, configuration_error) = view.configuration(&server);
         let connected = view.is_connected(host);
         Server {
             id: server.id,
@@ -179,12 +178,13 @@ fn render(context: &Context, server: store::Server) -> Server {
             joined: server.subnet.is_some(),
             connected,
             mesh_state: view.mesh_state(host),
-            configured: connected
-                && applied.iter().all(|part| part.revision >= view.revision && part.error.is_none()),
-            configuration_error: applied.into_iter().find_map(|part| part.error),
+            standing: view.standing(host),
+            duty: server.duty,
+            configured,
+            configuration_error,
             settings: ServerSettings {
                 is_reachable: connected,
-                is_usable: view.is_usable(host),
+                is_usable: view.is_usable(host) && server.duty == Duty::Open,
                 is_builder: view.offers::<BuildsRun>(host),
                 is_build_server: server.is_build_server,
             },

@@ -13,7 +13,7 @@ use super::step::{Attempt, Halt, Step};
 use crate::{
     api::types::State,
     fleet::View,
-    flux::CallError,
+    flux::{CallError, Inlet},
     ids::UploadId,
     model::{Architecture, Build, Instructions, Origin, Redactor, Transcript, instructions},
     store::{Application, Artifact, Deployment, Transition, Tx},
@@ -150,12 +150,12 @@ impl Step<'_> {
         transcript: &mut Transcript<'_>,
     ) -> Result<Built, CallError> {
         let mut stream = self.context.flux.stream(builder, request).await?;
-        let request_id = stream.request_id.clone();
+        let inlet = stream.inlet.clone();
         let mut output = std::pin::pin!(relay(&mut stream, transcript, |pieces| self.output(pieces)));
         if let Origin::Upload(upload) = origin {
             tokio::select! {
                 ended = &mut output => return ended,
-                sent = self.send_upload(&request_id, upload) => if let Err(error) = sent {
+                sent = self.send_upload(&inlet, upload) => if let Err(error) = sent {
                     // A build that has ended takes no input, and its own answer says why.
                     return tokio::time::timeout(self.context.timing.reconnect, output).await.unwrap_or(Err(error));
                 },
@@ -164,14 +164,14 @@ impl Step<'_> {
         output.await
     }
 
-    async fn send_upload(&self, request_id: &str, upload: &UploadId) -> Result<(), CallError> {
+    async fn send_upload(&self, inlet: &Inlet, upload: &UploadId) -> Result<(), CallError> {
         for seq in 0.. {
             let chunk = async { self.context.store.read().await?.chunk(upload, seq).await }.await;
             let Some(chunk) = chunk.map_err(|error| CallError::Unreachable(error.to_string()))? else {
                 break;
             };
-            self.context.flux.feed(request_id, &chunk).await?;
+            inlet.feed(&chunk).await?;
         }
-        self.context.flux.input(request_id, &Input::Eof).await
+        inlet.input(&Input::Eof).await
     }
 }

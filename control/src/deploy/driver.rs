@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::step::{Halt, Step};
 use crate::{
-    api::types::{Kind, State},
+    api::types::State,
     clock::Timestamp,
     error::Result,
     ids::DeploymentId,
@@ -43,7 +43,7 @@ async fn take_up(context: &Context, id: &DeploymentId) -> Result<Option<(Deploym
     let mut tx = context.store.write().await?;
     let unfinished = tx.load_deployment(Some(id)).await?.filter(|deployment| !deployment.state.is_final());
     let Some(deployment) = unfinished else { return Ok(None) };
-    if (deployment.kind, deployment.state) == (Kind::Scale, State::Pending) {
+    if deployment.kind.keeps_containers() && deployment.state == State::Pending {
         tx.rebase(&deployment).await?;
     }
     let earlier = tx.load_deployment(deployment.earlier_uuid()).await?;

@@ -49,7 +49,7 @@ impl Step<'_> {
         }
         let healthy = self.started().count();
         self.say(format!("Healthy: {healthy} of {} new replicas", self.new_replicas().len())).await;
-        if self.deployment.batch == 0 {
+        if self.deployment.batch == 0 && !self.deployment.kind.keeps_containers() {
             self.await_certificates().await?;
         }
         Ok(Transition::to(State::Cutover))
@@ -110,7 +110,8 @@ impl Step<'_> {
         let waiting = |problem: String| Some((false, problem));
         let state = view.mesh_state(&replica.host);
         if state != MeshState::Alive {
-            return waiting(format!("cannot be seen: its host is {} in the mesh", state.name()));
+            let problem = format!("cannot be seen: its host is {} in the mesh", state.name());
+            return Some((view.has_waited_for(&replica.host), problem));
         }
         let Some(fact) = view.container(replica) else { return waiting("is not in the host's facts".into()) };
         if fact.state == ContainerState::Exited || fact.restarts > 0 {

@@ -20,14 +20,13 @@ use crate::{
 
 impl Step<'_> {
     pub(super) async fn pull(&self) -> Attempt<Transition> {
-        let Deployment { spec, plan, .. } = &self.deployment;
+        let hosts: BTreeSet<_> = self.new_replicas().into_iter().map(|replica| replica.host).collect();
         // No container exists yet, so a host that has gone since planning can simply be left out.
-        if self.view.read(|view| plan.iter().any(|replica| view.presence(&replica.host) == Presence::Away)) {
+        if self.view.read(|view| hosts.iter().any(|host| view.presence(host) == Presence::Away)) {
             self.plan().await?;
             return Err(Halt::Retry("a server went away, so the replicas were placed again".into()));
         }
-        let hosts: BTreeSet<_> = self.new_replicas().into_iter().map(|replica| replica.host).collect();
-        if spec.source.build().is_some() {
+        if self.deployment.spec.source.build().is_some() {
             self.spread(hosts).await?
         } else {
             self.pull_everywhere(hosts).await?

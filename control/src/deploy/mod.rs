@@ -7,6 +7,7 @@ mod build;
 mod commands;
 mod containers;
 mod driver;
+mod heal;
 mod health;
 mod images;
 mod place;
@@ -17,6 +18,7 @@ mod traffic;
 
 use std::time::Duration;
 
+pub use heal::heal;
 pub use survey::Survey;
 
 use crate::{

@@ -1,6 +1,9 @@
 //! The step that gives each replica its host and its name.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, HashMap},
+};
 
 use super::{
     step::{Attempt, Halt, Step},
@@ -18,7 +21,9 @@ impl Step<'_> {
     pub(super) async fn place(&self) -> Attempt<Transition> {
         match self.deployment.kind {
             Kind::Stop => return Ok(Transition::to(State::Cleanup)),
-            Kind::Scale if self.earlier.is_none() => return Err(Halt::Fail("no release is running".into())),
+            Kind::Scale | Kind::Heal if self.earlier.is_none() => {
+                return Err(Halt::Fail("no release is running".into()));
+            }
             _ => {}
         }
         let servers = self.context.store.read().await?.joined_servers().await?;
@@ -41,7 +46,7 @@ impl Step<'_> {
         let Deployment { uuid, spec, .. } = &self.deployment;
         self.until(|view| self.require_a_host(view)).await?;
         let mut tx = self.context.store.write().await?;
-        let Survey { hosts, plan } = Survey::make(&mut tx, &self.view, &self.deployment).await?;
+        let Survey { hosts, plan, .. } = Survey::make(&mut tx, &self.view, &self.deployment).await?;
         if let Some(misfit) = plan.misfit {
             return Err(Halt::Fail(misfit.to_string()));
         }
@@ -66,21 +71,18 @@ impl Step<'_> {
         Err(Halt::Retry(format!("{which} connected, alive in the mesh and able to run containers")))
     }
 
-    /// A scaling keeps the containers that it can, those that serve before those that do not.
+    /// Of the containers that a host keeps, those that serve come before those that do not.
     fn name_replicas<'h>(&self, view: &View, hosts: impl Iterator<Item = &'h Host>) -> Vec<Placement> {
-        let Deployment { uuid, service, kind, .. } = &self.deployment;
-        let mut keepable: HashMap<_, VecDeque<_>> = HashMap::new();
-        for replica in self.earlier.iter().filter(|_| *kind == Kind::Scale).flat_map(|earlier| &earlier.plan)
-        {
-            let on_host = keepable.entry(&replica.host).or_default();
-            match view.container(replica) {
-                Some(fact) if fact.is_serving() => on_host.push_front(replica),
-                Some(_) => on_host.push_back(replica),
-                None => {}
-            }
-        }
+        let Deployment { uuid, service, .. } = &self.deployment;
+        let mut earlier = Vec::from_iter(self.earlier.iter().flat_map(|earlier| &earlier.plan));
+        earlier.sort_by_key(|replica| Reverse(view.container(replica).map(|fact| fact.is_serving())));
+        let mut keepable: HashMap<_, (usize, Vec<_>)> = HashMap::new();
+        earlier.into_iter().for_each(|replica| keepable.entry(&replica.host).or_default().1.push(replica));
         let place = |(index, host): (usize, &Host)| {
-            let kept = keepable.get_mut(&host.id).and_then(VecDeque::pop_front).cloned();
+            let kept = keepable.get_mut(&host.id).and_then(|(taken, replicas)| {
+                *taken += 1;
+                replicas.get(*taken - 1).filter(|_| *taken <= host.kept).copied().cloned()
+            });
             kept.unwrap_or_else(|| Placement {
                 host: host.id.clone(),
                 container: container_name(service, uuid.as_str(), index + 1),

@@ -48,7 +48,7 @@ impl Step<'_> {
         let known =
             || self.deployment.plan.iter().chain(self.earlier.iter().flat_map(|earlier| &earlier.plan));
         for Placement { host, .. } in &batch.new {
-            let mut containers = view.facts.get(host).into_iter().flat_map(|facts| facts.containers.values());
+            let mut containers = view.facts(host).into_iter().flat_map(|facts| facts.containers.values());
             if let Some(stray) = containers.find(|it| {
                 it.labels.get(APP_LABEL).is_some_and(|app| app == self.deployment.application_uuid.as_str())
                     && !matches!(it.state, ContainerState::Created | ContainerState::Exited)

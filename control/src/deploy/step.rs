@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    api::types::{Kind, State},
+    api::types::{Kind, Standing, State},
     error::{Error, Result},
     fleet::{Part, SharedView, View},
     flux::CallError,
@@ -86,6 +86,9 @@ impl<'a> Step<'a> {
     }
 
     pub async fn attempt(&self) -> Attempt<Transition> {
+        if (State::Creating..=State::Cutover).contains(&self.deployment.state) {
+            self.view.read(|view| self.require_hosts(view))?;
+        }
         match self.deployment.state {
             State::Pending => self.place().await,
             State::Building => self.build().await,
@@ -98,6 +101,17 @@ impl<'a> Step<'a> {
             State::Cleanup => self.clean_up().await,
             State::Running | State::Stopped | State::Failed | State::Cancelled => Ok(self.end()),
         }
+    }
+
+    /// Waiting out the step's deadline for a host that is lost would also hold up the application's healing.
+    fn require_hosts(&self, view: &View) -> Attempt {
+        for Placement { host, .. } in self.batches.iter().flat_map(|batch| &batch.new) {
+            let standing = view.standing(host);
+            if !matches!(standing, Standing::Present | Standing::Missing) && view.has_waited_for(host) {
+                return Err(Halt::Fail(format!("{} {}", view.name(host), standing.describe())));
+            }
+        }
+        Ok(())
     }
 
     pub fn end(&self) -> Transition {

@@ -9,9 +9,10 @@ use coolmesh_schema::{
 };
 
 use crate::{
-    api::types::{Kind, MeshState},
+    api::types::{Duty, Kind, MeshState},
     error::Result,
-    fleet::{SharedView, View},
+    fleet::{Presence, SharedView, View},
+    ids::DeploymentId,
     model::{PublishedPort, Spec, Strategy},
     planner::{self, Host, Misfit, Plan, Resources},
     store::{Deployment, Intent, Server, Tx, Volume},
@@ -23,16 +24,57 @@ const NO_BUILDER: &str = "no server that is connected offers to build it; set `b
 pub struct Survey {
     pub hosts: Vec<Host>,
     pub plan: Plan,
+    /// In a healing: why the replicas that should leave their servers are planned to stay.
+    pub obstacle: Option<String>,
+}
+
+/// What a survey is made from, besides the facts.
+struct Stock<'a> {
+    servers: Vec<Server>,
+    intent: Intent,
+    /// The application's.
+    volumes: Vec<Volume>,
+    deployment: &'a Deployment,
 }
 
 impl Survey {
     /// Plans a deployment as things stand.
     pub async fn make(tx: &mut Tx, view: &SharedView, deployment: &Deployment) -> Result<Self> {
         let (servers, intent) = (tx.joined_servers().await?, tx.intent(&deployment.cluster_uuid).await?);
-        let volumes = tx.volumes_of(&deployment.application_uuid).await?;
+        let stock = Stock {
+            servers,
+            intent,
+            volumes: tx.volumes_of(&deployment.application_uuid).await?,
+            deployment,
+        };
+        let has_volumes = !deployment.spec.volumes.is_empty();
+        let first = Self::of(view, &stock, !has_volumes);
+        Ok(match &first.plan.misfit {
+            _ if deployment.kind != Kind::Heal => first,
+            _ if has_volumes => Self { obstacle: Some("a replica stays with its volume".into()), ..first },
+            // Those that cannot move must not keep one that was removed from coming back.
+            Some(misfit) => Self { obstacle: Some(misfit.to_string()), ..Self::of(view, &stock, false) },
+            None => first,
+        })
+    }
+
+    /// Plans the healing of a deployment that serves.
+    pub async fn healing(tx: &mut Tx, view: &SharedView, serving: &Deployment) -> Result<Self> {
+        let healing = Deployment { uuid: DeploymentId::generate(), kind: Kind::Heal, ..serving.clone() };
+        Self::make(tx, view, &healing).await
+    }
+
+    /// Whether the plan is usable, and has a replica that is not there yet.
+    pub fn adds_replicas(&self) -> bool {
+        let mut judged = self.hosts.iter().zip(&self.plan.verdicts);
+        self.plan.misfit.is_none() && judged.any(|(host, verdict)| verdict.replicas > host.kept)
+    }
+
+    fn of(view: &SharedView, stock: &Stock, may_move: bool) -> Self {
+        let deployment = stock.deployment;
         let (hosts, builders) = view.read(|view| {
             let builders: BTreeSet<_> = view.builders().map(|(_, architecture)| architecture).collect();
-            (survey(view, &servers, &intent, &volumes, deployment), builders)
+            (survey(view, stock, may_move), builders)
         });
         let asked = deployment.artifact.architecture.as_ref().or(deployment.spec.architecture.as_ref());
         let plan_for = |architecture: Option<_>| {
@@ -40,14 +82,14 @@ impl Survey {
         };
         if !deployment.needs_build() {
             let plan = plan_for(asked.cloned());
-            return Ok(Self { hosts, plan });
+            return Self { hosts, plan, obstacle: None };
         }
         // An image is built for its builder's own processor, so all replicas go to hosts of one such kind.
         let plans =
             builders.into_iter().filter(|it| asked.is_none_or(|asked| asked == it)).map(Some).map(plan_for);
         let unbuilt = || Plan { misfit: Some(Misfit::new(NO_BUILDER)), ..plan_for(asked.cloned()) };
         let plan = plans.min_by_key(|plan| plan.misfit.is_some()).unwrap_or_else(unbuilt);
-        Ok(Self { hosts, plan })
+        Self { hosts, plan, obstacle: None }
     }
 }
 
@@ -68,14 +110,8 @@ struct Tenants {
     published: Vec<PublishedPort>,
 }
 
-/// `volumes` are the application's.
-fn survey(
-    view: &View,
-    servers: &[Server],
-    intent: &Intent,
-    volumes: &[Volume],
-    deployment: &Deployment,
-) -> Vec<Host> {
+fn survey(view: &View, stock: &Stock, may_move: bool) -> Vec<Host> {
+    let Stock { servers, intent, volumes, deployment } = stock;
     let Deployment { spec, kind, .. } = deployment;
     let serving = intent.deployments.iter().find(|live| Some(&live.uuid) == deployment.serving_uuid.as_ref());
     let mut tenants = tenants(view, intent, deployment);
@@ -88,7 +124,7 @@ fn survey(
         let (id, here) = (&server.uuid, tenants.remove(&server.uuid).unwrap_or_default());
         let addresses =
             container_addresses(server.subnet?).skip(here.containers).take(spec.scale.replicas() as usize);
-        let kept = if *kind == Kind::Scale { here.own_present } else { 0 };
+        let kept = kept(view, server, &here, *kind, may_move);
         let data = oldest_volume.get(id).copied();
         // Clients know a published port by its host. A replica with no data has no claim over one with some.
         let stays =
@@ -97,9 +133,9 @@ fn survey(
         Some(Host {
             name: server.name().into(),
             labels: server.labels.clone(),
-            absence: if server.is_build_server { Some("it is a build server") } else { absence(view, id) },
+            absence: absence(view, server),
             resources: facts
-                .map(|facts| resources(facts, &here, deployment, serving.map(|serving| &serving.spec))),
+                .map(|facts| resources(facts, &here, kept, deployment, serving.map(|serving| &serving.spec))),
             load: here.others,
             published: here.published,
             kept,
@@ -138,8 +174,26 @@ fn tenants<'a>(view: &View, intent: &'a Intent, deployment: &Deployment) -> Hash
     tenants
 }
 
-fn absence(view: &View, host: &HostId) -> Option<&'static str> {
-    if !view.is_connected(host) {
+/// How many of the application's replicas stay on the server as they are.
+fn kept(view: &View, server: &Server, here: &Tenants, kind: Kind, may_move: bool) -> usize {
+    let host = &server.uuid;
+    let must_leave = server.duty == Duty::Draining || view.standing(host).is_given_up();
+    match kind {
+        _ if !kind.keeps_containers() || must_leave && may_move => 0,
+        _ if view.presence(host) == Presence::Reachable => here.own_present,
+        // Nothing is known against those on a server that is only out of reach.
+        Kind::Heal => here.own,
+        _ => 0,
+    }
+}
+
+fn absence(view: &View, server: &Server) -> Option<&'static str> {
+    let host = &server.uuid;
+    if server.is_build_server {
+        Some("it is a build server")
+    } else if server.duty != Duty::Open {
+        Some("it is cordoned")
+    } else if !view.is_connected(host) {
         Some("it is not connected")
     } else if view.mesh_state(host) != MeshState::Alive {
         Some("it is not alive in the mesh")
@@ -153,15 +207,15 @@ fn absence(view: &View, host: &HostId) -> Option<&'static str> {
 fn resources(
     facts: &facts::Resources,
     here: &Tenants,
+    kept: usize,
     deployment: &Deployment,
     serving: Option<&Spec>,
 ) -> Resources {
     let Deployment { spec, kind, .. } = deployment;
     let each = serving.map(|serving| serving.limits).unwrap_or_default();
-    let kept = if *kind == Kind::Scale { here.own_present } else { 0 };
     // The old replicas that still run when the last new one starts.
     let beside = match spec.strategy {
-        _ if *kind == Kind::Scale => kept,
+        _ if kind.keeps_containers() => kept.min(here.own_present),
         Strategy::StopFirst => 0,
         _ if serving.is_some_and(|serving| serving.clashes_with(spec)) => 0,
         strategy => here.own_present.min(strategy.batch_size(spec.scale.replicas() as usize)),

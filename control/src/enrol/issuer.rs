@@ -27,14 +27,13 @@ pub struct Issuer {
     pub(super) context: Context,
     jwt_key: EncodingKey,
     flux_ca: String,
-    flux_address: String,
 }
 
 impl Issuer {
-    pub fn new(context: Context, keys: &Keys, flux_address: String) -> anyhow::Result<Self> {
+    pub fn new(context: Context, keys: &Keys) -> anyhow::Result<Self> {
         let jwt_key =
             EncodingKey::from_ec_pem(keys.jwt.expose().as_bytes()).context("cannot read the JWT key")?;
-        Ok(Self { context, jwt_key, flux_ca: keys.flux_ca.certificate().into(), flux_address })
+        Ok(Self { context, jwt_key, flux_ca: keys.flux_ca.certificate().into() })
     }
 
     pub(super) async fn join(&self, cluster: &Cluster, request: JoinRequest) -> Result<Enrolment> {
@@ -61,6 +60,7 @@ impl Issuer {
         let now = OffsetDateTime::now_utc();
         let authority = tx.authority(cluster)?;
         let subnet = server.subnet.context("a server that has joined has no subnet")?;
+        let (roll, _) = tx.roll(self.context.timing.lease).await?;
         let enrolment = Enrolment {
             host_id: server.uuid.clone(),
             name: server.name().into(),
@@ -71,7 +71,8 @@ impl Issuer {
             certificate: authority.issue_host(csr, &HostBinding { id: server.uuid.clone(), subnet }, now)?,
             seeds: self.seeds(server, tx.servers(cluster.team_id).await?),
             jwt: self.jwt(server, now)?,
-            flux: vec![self.flux_address.clone()],
+            flux: roll.nodes.iter().map(|node| node.flux_address.clone()).collect(),
+            listeners: roll.nodes.into_iter().map(|node| node.address).collect(),
             flux_ca: self.flux_ca.clone(),
         };
         tx.commit().await?;

@@ -1,4 +1,4 @@
-//! The TLS listener that hosts dial. It faces the network, so everything on it is small and short.
+//! The TLS listener that hosts and other control nodes dial. It faces the network, so everything on it is small and short.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -21,6 +21,7 @@ use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 use super::Issuer;
 use crate::{
     error::{Error, Result},
+    flux::{PEER_NAME, Relay},
     http,
     store::Cluster,
 };
@@ -35,17 +36,19 @@ const LEAF_REPLACED_AFTER: time::Duration = time::Duration::DAY;
 struct Listener {
     issuer: Issuer,
     leaves: Leaves,
+    relay: Relay,
 }
 
-pub async fn listen(socket: TcpListener, issuer: Issuer) {
-    let listener = Arc::new(Listener { issuer, leaves: Leaves::default() });
+pub async fn listen(socket: TcpListener, issuer: Issuer, relay: Relay) {
+    let listener = Arc::new(Listener { issuer, leaves: Leaves::default(), relay });
     http::accept(socket, MAX_CONNECTIONS, move |stream| listener.clone().answer(stream)).await;
 }
 
 impl Listener {
     async fn answer(self: Arc<Self>, stream: TcpStream) {
         match timeout(HANDSHAKE_DEADLINE, self.handshake(stream)).await {
-            Ok(Ok((stream, cluster))) => {
+            Ok(Ok(None)) => {}
+            Ok(Ok(Some((stream, cluster)))) => {
                 let routes = Router::new().route(JOIN_PATH, post(join)).route(RENEW_PATH, post(renew));
                 let router = routes.fallback(async || Error::NotFound("Route")).with_state((self, cluster));
                 let _ = timeout(CONNECTION_DEADLINE, http::answer(stream, router)).await;
@@ -55,15 +58,19 @@ impl Listener {
         }
     }
 
-    async fn handshake(&self, stream: TcpStream) -> anyhow::Result<(TlsStream<TcpStream>, Cluster)> {
+    /// `None` for another node, which the relay takes.
+    async fn handshake(&self, stream: TcpStream) -> anyhow::Result<Option<(TlsStream<TcpStream>, Cluster)>> {
         let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
         let name = start.client_hello().server_name().context("it names no cluster")?.to_owned();
+        if name == PEER_NAME {
+            return self.relay.admit(start).await.map(|()| None);
+        }
         let mut tx = self.issuer.context.store.read().await?;
         let cluster = tx.cluster_by_tls_name(&name).await?.context("it names an unknown cluster")?;
         let authority = tx.authority(&cluster)?;
         drop(tx);
         let config = self.leaves.config(&authority, OffsetDateTime::now_utc())?;
-        Ok((start.into_stream(config).await?, cluster))
+        Ok(Some((start.into_stream(config).await?, cluster)))
     }
 }
 

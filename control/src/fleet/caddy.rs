@@ -129,8 +129,10 @@ fn actions() -> Vec<Value> {
     let upstream = named(r"proxy,\w+,\d,([^/]+)");
     let grpc = json!({"Content-Type": {"pattern": "^application/grpc($|[+;])"}});
     // A request on a kept connection to a dead host would hang; a failed dial is tried elsewhere.
-    let http = json!({"protocol": "http", "dial_timeout": "1s", "keep_alive": {"enabled": false}});
-    let h2c = json!({"protocol": "http", "dial_timeout": "1s", "versions": ["h2c", "2"]});
+    // One that waits for its answer sends probes, which coold answers with a reset once the host is found dead.
+    let keep_alive = |enabled: bool| json!({"enabled": enabled, "probe_interval": "1s"});
+    let http = json!({"protocol": "http", "dial_timeout": "1s", "keep_alive": keep_alive(false)});
+    let h2c = json!({"protocol": "http", "dial_timeout": "1s", "keep_alive": keep_alive(true), "versions": ["h2c", "2"]});
     actions
         .push(json!({"match": [{"vars_regexp": upstream, "header_regexp": grpc}], "handle": [proxy(&h2c)]}));
     actions.push(json!({"match": [{"vars_regexp": upstream}], "handle": [proxy(&http)]}));
@@ -144,7 +146,7 @@ fn proxy(transport: &Value) -> Value {
         "dynamic_upstreams": {"source": "srv", "name": format!("nearest.{{http.regexp.file.1}}.{ZONE}."), "refresh": "200ms"},
         // Long enough for the mesh to take a dead host out of DNS. Caddy also repeats a GET whose
         // connection broke, so the count is bounded for one that crashes the app.
-        "load_balancing": {"try_duration": "10s", "try_interval": "100ms", "retries": 12},
+        "load_balancing": {"try_duration": "30s", "try_interval": "100ms", "retries": 12},
         "transport": transport,
     })
 }

@@ -32,7 +32,9 @@ async fn tell(
     let mut tx = context.store.read().await?;
     let mut removed = tx.removed_servers(cluster).await?;
     // One that is still a member was told to a replica that was lost before it could pass it on.
-    view.read(|view| removed.retain(|it| !told.contains(&it.uuid) || view.members.contains_key(&it.uuid)));
+    view.read(|view| {
+        removed.retain(|it| !told.contains(&it.uuid) || view.replica.members.contains_key(&it.uuid))
+    });
     let Some(team) = removed.first().map(|server| server.team_id) else { return Ok(()) };
     let cluster = tx.cluster(team, Some(cluster)).await?;
     let authority = tx.authority(&cluster)?;

@@ -2,23 +2,30 @@
 //!
 //! Every loop here is woken but told nothing: it reads the present state, and acts on the difference.
 
+mod absence;
+mod announce;
 mod caddy;
 mod collect;
 mod configure;
+mod enforce;
 mod evict;
 mod follow;
+mod parted;
 mod reclaim;
+mod replica;
 mod revoke;
 mod supervise;
 mod sweep;
 mod view;
 mod wanted;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use coolmesh_schema::names::HostId;
+pub use follow::SNAPSHOT_TIMEOUT;
 use parking_lot::Mutex;
 pub use reclaim::reclaim;
+pub use replica::{HostFacts, Replica, lag};
 pub use revoke::revoke;
 pub use supervise::supervise;
 use tokio::{
@@ -26,7 +33,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 pub use view::{Part, Presence, View};
-pub use wanted::{APP_LABEL, DEPLOYMENT_LABEL, GRACE_LABEL, registration};
+pub use wanted::{APP_LABEL, DEPLOYMENT_LABEL, GRACE_LABEL, WantedNow, registration};
 
 use crate::{flux::CallError, ids::ClusterId, timing::Timing};
 
@@ -34,19 +41,19 @@ use crate::{flux::CallError, ids::ClusterId, timing::Timing};
 #[derive(Clone)]
 pub struct Fleet {
     views: Arc<Mutex<HashMap<ClusterId, SharedView>>>,
-    reconnect: Duration,
+    timing: Timing,
 }
 
 #[derive(Clone)]
 pub struct SharedView(watch::Sender<View>);
 
 impl Fleet {
-    pub fn new(reconnect: Duration) -> Self {
-        Self { views: Arc::default(), reconnect }
+    pub fn new(timing: Timing) -> Self {
+        Self { views: Arc::default(), timing }
     }
 
     pub fn view(&self, cluster: &ClusterId) -> SharedView {
-        let new = || SharedView(watch::Sender::new(View::new(self.reconnect)));
+        let new = || SharedView(watch::Sender::new(View::new(self.timing)));
         self.views.lock().entry(cluster.clone()).or_insert_with(new).clone()
     }
 }

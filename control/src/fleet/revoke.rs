@@ -1,4 +1,4 @@
-//! Has Flux shut out the servers that have been removed.
+//! Has this node's Flux shut out the servers that have been removed.
 //!
 //! The removal is the durable record. Flux is told at once, and again on every slow tick for as long as
 //! a token may be alive, so neither its being down nor its losing its list lets a host back in for long.
@@ -21,7 +21,9 @@ pub async fn revoke(context: Context) {
             (told, forget_at) = (BTreeSet::new(), Instant::now() + context.timing.slow_tick);
         }
         if let Err(error) = tell(&context, &mut told).await {
-            tracing::warn!(error = format!("{error:#}"), "cannot revoke the tokens of a removed server");
+            if context.store.require_present().is_ok() {
+                tracing::warn!(error = format!("{error:#}"), "cannot revoke the tokens of a removed server");
+            }
             sleep(context.timing.poll * 8).await;
             continue;
         }

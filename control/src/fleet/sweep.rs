@@ -1,5 +1,5 @@
 //! Finishes on hosts what deployments could not: removes containers that are in no live plan, and brings
-//! back the replicas of a serving release that a failed rollout left stopped or withdrawn.
+//! back the replicas of a serving release that a failed rollout, or somebody, left stopped or withdrawn.
 //!
 //! Facts are read before intent. A plan is stored before its containers are made, and a container that has
 //! left every live plan never enters another, so one that is in the facts and then not in the intent is an orphan.
@@ -94,16 +94,29 @@ fn chores(view: &View, intent: &Intent) -> HashMap<Placement, Chore> {
         intent.deployments.iter().filter(|live| live.state >= State::Creating && !live.state.is_final());
     let switching: HashSet<_> = switching.map(|live| &live.application_uuid).collect();
 
+    // An orphan stands in for a replica that does not serve, unless it holds what that one needs.
+    let is_well = |replica| {
+        view.container(replica).is_some_and(|fact| fact.is_serving() && view.witness(&replica.host).is_some())
+    };
+    let short = intent
+        .deployments
+        .iter()
+        .filter(|it| it.is_serving() && !it.spec.is_exclusive() && !it.plan.iter().all(is_well));
+    let short: HashSet<_> = short.map(|serving| serving.application_uuid.as_str()).collect();
+
     let (mut chores, mut with_orphans) = (HashMap::new(), HashSet::new());
     let reachable: HashMap<_, _> =
-        view.facts.iter().filter(|(host, _)| view.presence(host) == Presence::Reachable).collect();
+        view.replica.facts.iter().filter(|(host, _)| view.presence(host) == Presence::Reachable).collect();
     for (&host, facts) in &reachable {
         for container in facts.containers.values().filter(|it| it.labels.contains_key(DEPLOYMENT_LABEL)) {
             let replica = Placement { host: host.clone(), container: container.name.clone() };
-            if !planned.contains(&replica) {
+            let endpoint = facts.endpoints.get(container.name.as_str());
+            let stands_in = endpoint.is_some_and(|it| it.is_serving())
+                && container.labels.get(APP_LABEL).is_some_and(|app| short.contains(app.as_str()));
+            if !planned.contains(&replica) && !stands_in {
                 let grace_secs =
                     container.labels.get(GRACE_LABEL).and_then(|text| text.parse().ok()).unwrap_or(0);
-                let is_serving = facts.endpoints.get(container.name.as_str()).is_some_and(|it| !it.draining);
+                let is_serving = endpoint.is_some_and(|it| !it.draining);
                 chores.insert(replica, Chore::Remove { grace_secs, is_serving });
                 with_orphans.extend(container.labels.get(APP_LABEL).map(|app| (host, app.as_str())));
             }
@@ -121,11 +134,10 @@ fn chores(view: &View, intent: &Intent) -> HashMap<Placement, Chore> {
                 continue;
             };
             let endpoint = registration(owner, replica);
-            let was_retired = match endpoint {
-                Some(_) => facts.endpoints.get(container.name.as_str()).is_none_or(|it| it.draining),
-                None => container.state == ContainerState::Exited,
-            };
-            if was_retired {
+            let is_withdrawn = endpoint.is_some()
+                && facts.endpoints.get(container.name.as_str()).is_none_or(|it| it.draining);
+            let is_stopped = matches!(container.state, ContainerState::Created | ContainerState::Exited);
+            if (is_withdrawn || is_stopped) && !container.backing_off {
                 chores.insert(replica.clone(), Chore::Restore(endpoint));
             }
         }

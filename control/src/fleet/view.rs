@@ -7,15 +7,20 @@ use std::{
 
 use coolmesh_schema::{
     envelope::Stream,
-    facts::{Change, ContainerFact, EndpointFact, Fact, HostFact, Member, MemberState, Resources, Table},
+    facts::{ContainerFact, MemberState, Resources},
     names::HostId,
-    primitives::{BuildsRun, ContainersCreate, OwnedChange, Primitive, WatchPage},
+    primitives::{BuildsRun, ContainersCreate, Primitive},
 };
 
+use super::{
+    absence::Absences,
+    replica::{HostFacts, Replica},
+};
 use crate::{
-    api::types::MeshState,
+    api::types::{Duty, MeshState, Standing},
     model::{Architecture, Placement},
     store::Server,
+    timing::Timing,
 };
 
 pub struct View {
@@ -23,8 +28,15 @@ pub struct View {
     pub servers: BTreeMap<HostId, Server>,
     /// The host whose replica the facts come from.
     pub via: Option<HostId>,
-    pub members: BTreeMap<HostId, Member>,
-    pub facts: BTreeMap<HostId, HostFacts>,
+    pub replica: Replica,
+    /// While the mesh is parted: a replica of each other side that Flux reaches.
+    pub(super) far: BTreeMap<HostId, Replica>,
+    /// The hosts that are down in the mesh and have a stream, each with how many others it hears. One that
+    /// has lost power keeps its stream for a while, and has `None` here, since it does not answer.
+    pub(super) probed: BTreeMap<HostId, Option<usize>>,
+    pub(super) absences: Absences,
+    /// This node leads, and so knows what hosts have been given.
+    pub(super) is_led: bool,
     /// The revision of the intent that hosts are being given.
     pub revision: i64,
     pub(super) applied: BTreeMap<(HostId, Part), Applied>,
@@ -34,13 +46,6 @@ pub struct View {
     /// When each host's stream last came or went.
     stream_changed: BTreeMap<HostId, Instant>,
     reconnect: Duration,
-}
-
-#[derive(Default)]
-pub struct HostFacts {
-    pub host: Option<HostFact>,
-    pub containers: BTreeMap<String, ContainerFact>,
-    pub endpoints: BTreeMap<String, EndpointFact>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -81,18 +86,21 @@ pub struct Applied {
 }
 
 impl View {
-    pub(super) fn new(reconnect: Duration) -> Self {
+    pub(super) fn new(timing: Timing) -> Self {
         Self {
             servers: BTreeMap::new(),
             via: None,
-            members: BTreeMap::new(),
-            facts: BTreeMap::new(),
+            replica: Replica::default(),
+            far: BTreeMap::new(),
+            probed: BTreeMap::new(),
+            absences: Absences::new(timing.grace),
+            is_led: false,
             revision: 0,
             applied: BTreeMap::new(),
             streams: BTreeMap::new(),
             flux_since: None,
             stream_changed: BTreeMap::new(),
-            reconnect,
+            reconnect: timing.reconnect,
         }
     }
 
@@ -125,7 +133,7 @@ impl View {
     }
 
     pub fn mesh_state(&self, host: &HostId) -> MeshState {
-        match self.members.get(host).filter(|_| self.via.is_some()).map(|member| member.state) {
+        match self.replica.members.get(host).filter(|_| self.via.is_some()).map(|member| member.state) {
             Some(MemberState::Alive) => MeshState::Alive,
             Some(MemberState::Down) => MeshState::Down,
             Some(MemberState::Left) => MeshState::Left,
@@ -149,6 +157,47 @@ impl View {
         }
     }
 
+    /// Whether it has been down in the mesh for a whole grace period.
+    pub fn has_waited_for(&self, host: &HostId) -> bool {
+        self.mesh_state(host) != MeshState::Alive
+            && self.via.is_some()
+            && self.absences.is_overdue(host, Instant::now())
+    }
+
+    pub fn standing(&self, host: &HostId) -> Standing {
+        match self.probed.get(host) {
+            _ if self.mesh_state(host) == MeshState::Alive => Standing::Present,
+            _ if self.absences.is_paused(host) => Standing::Paused,
+            Some(Some(1..)) => Standing::Parted,
+            _ if !self.has_waited_for(host) => Standing::Missing,
+            Some(Some(0)) => Standing::Degraded,
+            None if self.is_connected(host) => Standing::Missing,
+            _ => Standing::Lost,
+        }
+    }
+
+    /// A replica that hears the host, if any that is followed does.
+    pub fn witness(&self, host: &HostId) -> Option<&Replica> {
+        self.via.iter().map(|_| &self.replica).chain(self.far.values()).find(|replica| replica.hears(host))
+    }
+
+    /// The freshest that are known of the host.
+    pub fn facts(&self, host: &HostId) -> Option<&HostFacts> {
+        self.witness(host).unwrap_or(&self.replica).facts.get(host)
+    }
+
+    /// Whether it has the present configuration, and why that could not be applied.
+    pub fn configuration(&self, server: &Server) -> (bool, Option<String>) {
+        let is_connected = self.is_connected(&server.uuid);
+        if !self.is_led {
+            return (is_connected && server.is_configured, server.configuration_error.clone());
+        }
+        let applied = Part::ALL.map(|part| self.applied(&server.uuid, part));
+        let is_done =
+            is_connected && applied.iter().all(|part| part.revision >= self.revision && part.error.is_none());
+        (is_done, applied.into_iter().find_map(|part| part.error))
+    }
+
     /// The reachable hosts, or else the one that is still expected.
     pub fn reachable(&self) -> Result<BTreeSet<HostId>, String> {
         if !self.is_flux_up() {
@@ -163,11 +212,11 @@ impl View {
     }
 
     pub fn container(&self, replica: &Placement) -> Option<&ContainerFact> {
-        self.facts.get(&replica.host)?.containers.get(replica.container.as_str())
+        self.facts(&replica.host)?.containers.get(replica.container.as_str())
     }
 
     pub fn resources(&self, host: &HostId) -> Option<&Resources> {
-        self.facts.get(host)?.host.as_ref()?.resources.as_ref()
+        self.facts(host)?.host.as_ref()?.resources.as_ref()
     }
 
     pub fn architecture(&self, host: &HostId) -> Option<Architecture> {
@@ -176,7 +225,9 @@ impl View {
 
     /// Those that can build now, each with what it builds for.
     pub fn builders(&self) -> impl Iterator<Item = (&HostId, Architecture)> {
-        let hosts = self.connected().filter(|host| self.is_usable(host) && self.offers::<BuildsRun>(host));
+        let open =
+            self.servers.values().filter(|server| server.duty == Duty::Open).map(|server| &server.uuid);
+        let hosts = open.filter(|host| self.is_usable(host) && self.offers::<BuildsRun>(host));
         hosts.filter_map(|host| Some((host, self.architecture(host)?)))
     }
 
@@ -225,35 +276,15 @@ impl View {
         true
     }
 
-    /// Says if anything changed that a reader might wait for.
-    pub(super) fn apply(&mut self, via: &HostId, page: WatchPage) -> bool {
-        let same_states = page.members.len() == self.members.len()
-            && page
-                .members
-                .iter()
-                .all(|new| self.members.get(&new.id).is_some_and(|old| old.state == new.state));
-        let changed = page.snapshot || !page.changes.is_empty() || !same_states;
-        self.via = Some(via.clone());
-        self.members = page.members.into_iter().map(|member| (member.id.clone(), member)).collect();
-        if page.snapshot {
-            self.facts.clear();
+    /// Takes note of who is down. It is called as time passes, too.
+    pub(super) fn note_absences(&mut self) {
+        let now = Instant::now();
+        if self.via.is_none() {
+            return self.absences.observe_nothing(now);
         }
-        for OwnedChange { owner, change } in page.changes {
-            self.facts.entry(owner).or_default().apply(change);
-        }
-        changed
-    }
-}
-
-impl HostFacts {
-    fn apply(&mut self, change: Change) {
-        match change {
-            Change::Put(Fact::Host(host)) => self.host = Some(host),
-            Change::Put(Fact::Container(fact)) => drop(self.containers.insert(fact.name.to_string(), fact)),
-            Change::Put(Fact::Endpoint(fact)) => drop(self.endpoints.insert(fact.id.to_string(), fact)),
-            Change::Delete { table: Table::Hosts, .. } => self.host = None,
-            Change::Delete { table: Table::Containers, key } => drop(self.containers.remove(&key)),
-            Change::Delete { table: Table::Endpoints, key } => drop(self.endpoints.remove(&key)),
-        }
+        let is_down = |host| self.presence(host) == Presence::Away && !self.replica.hears(host);
+        let hosts: Vec<_> =
+            self.servers.iter().map(|(host, server)| (host, &server.region, is_down(host))).collect();
+        self.absences.observe(&hosts, now);
     }
 }

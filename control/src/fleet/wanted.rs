@@ -1,6 +1,6 @@
 //! What every host of a cluster should have, worked out from its intent.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use coolmesh_schema::{
     names::{ContainerName, Namespace, RelativePath, RuleId, ServiceName},
@@ -21,6 +21,8 @@ pub const DEPLOYMENT_LABEL: &str = "io.coolmesh.deployment";
 pub const GRACE_LABEL: &str = "io.coolmesh.stop-grace";
 /// Rules with other ids are someone else's, and are left alone.
 pub const RULE_PREFIX: &str = "coolmesh:";
+
+pub type WantedNow = tokio::sync::watch::Receiver<Arc<Wanted>>;
 
 pub struct Wanted {
     pub intent: Intent,

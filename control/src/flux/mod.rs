@@ -1,21 +1,24 @@
-//! The client of Flux's Unix socket.
+//! The client of Flux: this node's own, or another node's for a host that only that one reaches.
 
+mod links;
+mod peering;
 mod stream;
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use coolmesh_schema::{
-    envelope::{DISPATCH_PATH, Dispatch, Outcome, REVOKE_PATH, STREAMS_PATH, Status, Stream},
+    envelope::{DISPATCH_PATH, Dispatch, Outcome, REVOKE_PATH, Status},
     failure::{Failure, FailureKind},
     fence::Fence,
     names::HostId,
     primitives::Primitive,
 };
-use reqwest::RequestBuilder;
+pub use peering::{PEER_NAME, Peering, Relay};
 use serde::de::DeserializeOwned;
 use serde_json::{json, value::RawValue};
-pub use stream::{Next, Streamed};
+pub use stream::{Inlet, Next, Streamed};
 
+use self::links::Links;
 use crate::{clock::Timestamp, ids::random_text, model::Redactor};
 
 /// How much longer than Flux we wait, so that its own timeout is the one that is seen.
@@ -25,8 +28,9 @@ const PROMPT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Flux {
-    http: reqwest::Client,
-    fence: Fence,
+    links: Arc<Links>,
+    /// Only a leader has one.
+    fence: Option<Fence>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -72,35 +76,37 @@ pub fn or_gone<T>(result: Result<T, CallError>) -> Result<(), CallError> {
 }
 
 impl Flux {
-    pub fn new(socket: &Path, fence: Fence) -> anyhow::Result<Self> {
-        // Flux closes each connection after its answer.
-        let client = reqwest::Client::builder().unix_socket(socket).no_proxy().pool_max_idle_per_host(0);
-        Ok(Self { http: client.tls_certs_only([]).build()?, fence })
+    pub fn new(socket: &Path, peering: rustls::ClientConfig) -> anyhow::Result<Self> {
+        Ok(Self { links: Links::new(socket, peering)?.into(), fence: None })
     }
 
-    pub async fn streams(&self) -> Result<Vec<Stream>, CallError> {
-        let request = self.http.get(format!("http://flux{STREAMS_PATH}")).timeout(PROMPT);
-        Ok(request.send().await?.error_for_status()?.json().await?)
+    pub fn under(&self, fence: Fence) -> Self {
+        Self { links: self.links.clone(), fence: Some(fence) }
     }
 
-    /// Closes the host's stream, and has Flux refuse all of its tokens until then.
+    pub fn fence(&self) -> Option<&Fence> {
+        self.fence.as_ref()
+    }
+
+    /// Closes the host's stream, and has this node's Flux refuse all of its tokens until then.
     pub async fn revoke(&self, host: &HostId, until: Timestamp) -> Result<(), CallError> {
-        let request = self.post(REVOKE_PATH).json(&json!({"host_id": host, "expires_at": until.0 / 1000}));
+        let request =
+            self.links.own.post(REVOKE_PATH).json(&json!({"host_id": host, "expires_at": until.0 / 1000}));
         request.timeout(PROMPT).send().await?.error_for_status()?;
         Ok(())
     }
 
-    /// Sends a command under this run's fence.
+    /// Sends a command under this term's fence.
     pub async fn call<P: Primitive>(
         &self,
         host: &HostId,
         request: &P,
         timeout: Duration,
     ) -> Result<P::Reply, CallError> {
-        self.dispatch(Dispatch { fence: Some(self.fence.clone()), ..dispatch(host, request) }, timeout).await
+        self.dispatch(Dispatch { fence: self.fence.clone(), ..dispatch(host, request) }, timeout).await
     }
 
-    /// For what only reads. With no fence, it does not wait for an earlier run's work to end.
+    /// For what only reads. With no fence, it does not wait for an earlier leader's work to end.
     pub async fn ask<P: Primitive>(
         &self,
         host: &HostId,
@@ -116,12 +122,9 @@ impl Flux {
         timeout: Duration,
     ) -> Result<T, CallError> {
         let dispatch = Dispatch { timeout_ms: u64::try_from(timeout.as_millis()).ok(), ..dispatch };
-        let response = self.post(DISPATCH_PATH).json(&dispatch).timeout(timeout + MARGIN).send().await?;
+        let request = self.links.to(&dispatch.host_id).post(DISPATCH_PATH);
+        let response = request.json(&dispatch).timeout(timeout + MARGIN).send().await?;
         answer(response.status().as_u16(), &response.bytes().await?)
-    }
-
-    fn post(&self, path: &str) -> RequestBuilder {
-        self.http.post(format!("http://flux{path}"))
     }
 }
 

@@ -11,7 +11,7 @@ use coolmesh_schema::{
 use reqwest::{Response, StatusCode};
 use tokio::time::{sleep, timeout};
 
-use super::{CallError, Flux, PROMPT, answer, dispatch, reply};
+use super::{CallError, Flux, PROMPT, answer, dispatch, links::Link, reply};
 
 /// Far above the largest item, even with every byte escaped.
 const MAX_LINE_BYTES: usize = 8 << 20;
@@ -22,10 +22,17 @@ const INPUT_TIMEOUT: Duration = Duration::from_secs(75);
 
 /// Dropping it cancels the call.
 pub struct Streamed<P> {
-    pub request_id: String,
+    pub inlet: Inlet,
     response: Response,
     unread: Vec<u8>,
     primitive: PhantomData<P>,
+}
+
+/// The way in to a streamed call, through the Flux that carries it.
+#[derive(Clone)]
+pub struct Inlet {
+    link: Link,
+    request_id: String,
 }
 
 pub enum Next<T> {
@@ -35,20 +42,24 @@ pub enum Next<T> {
 
 impl Flux {
     pub async fn stream<P: Primitive>(&self, host: &HostId, request: &P) -> Result<Streamed<P>, CallError> {
-        let dispatch = Dispatch { fence: Some(self.fence.clone()), ..dispatch(host, request) };
+        let dispatch = Dispatch { fence: self.fence.clone(), ..dispatch(host, request) };
+        let link = self.links.to(host);
         let open = async {
-            let response = self.post(STREAM_PATH).json(&dispatch).send().await?;
+            let response = link.post(STREAM_PATH).json(&dispatch).send().await?;
             if response.status().is_success() { Ok(response) } else { Err(refused(response).await) }
         };
         let response = timeout(PROMPT, open).await;
         let response = response.map_err(|_| CallError::Unreachable("Flux does not answer".into()))??;
-        Ok(Streamed { request_id: dispatch.request_id, response, unread: Vec::new(), primitive: PhantomData })
+        let inlet = Inlet { link, request_id: dispatch.request_id };
+        Ok(Streamed { inlet, response, unread: Vec::new(), primitive: PhantomData })
     }
+}
 
+impl Inlet {
     /// Returns once it is on its way to the host, which may be busy with something else for any time.
-    pub async fn input(&self, request_id: &str, input: &Input) -> Result<(), CallError> {
+    pub async fn input(&self, input: &Input) -> Result<(), CallError> {
         loop {
-            let request = self.post(&format!("{REQUESTS_PATH}/{request_id}/input")).json(input);
+            let request = self.link.post(&format!("{REQUESTS_PATH}/{}/input", self.request_id)).json(input);
             let response = request.timeout(INPUT_TIMEOUT).send().await?;
             match response.status() {
                 status if status.is_success() => return Ok(()),
@@ -59,13 +70,13 @@ impl Flux {
     }
 
     /// Any number of bytes, as standard input.
-    pub async fn feed(&self, request_id: &str, bytes: &[u8]) -> Result<(), CallError> {
+    pub async fn feed(&self, bytes: &[u8]) -> Result<(), CallError> {
         for piece in bytes.chunks(PIECE_BYTES) {
             // JSON may spell a byte of text in six.
             for part in
                 piece.chunks(if str::from_utf8(piece).is_ok() { PIECE_BYTES / 5 } else { PIECE_BYTES })
             {
-                self.input(request_id, &Input::Stdin(Data(part.into()))).await?;
+                self.input(&Input::Stdin(Data(part.into()))).await?;
             }
         }
         Ok(())

@@ -27,7 +27,7 @@ pub struct Host {
     pub name: String,
     pub region: Region,
     pub labels: Labels,
-    /// Why it can be given nothing at present.
+    /// Why it can be given nothing more than it keeps.
     pub absence: Option<&'static str>,
     /// Absent until the host has published them.
     pub resources: Option<Resources>,
@@ -132,6 +132,10 @@ impl Host {
 
     /// How many replicas it can have, and why no more.
     fn room(&self, spec: &Spec) -> (usize, String) {
+        let is_asked_for = spec.scale.regions().is_none_or(|regions| regions.contains_key(&self.region));
+        if let Some(absence) = self.absence.filter(|_| self.kept > 0 && is_asked_for) {
+            return (self.kept, absence.into());
+        }
         if let Some(why) = self.unfitness(spec) {
             return (0, why);
         }

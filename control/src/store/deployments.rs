@@ -72,7 +72,7 @@ impl Deployment {
 
     pub fn batches(&self, earlier: Option<&Self>) -> Vec<Batch> {
         // Scaling replaces nothing that works, so there is nothing to pace.
-        let strategy = if self.kind == Kind::Scale { Strategy::BlueGreen } else { self.spec.strategy };
+        let strategy = if self.kind.keeps_containers() { Strategy::BlueGreen } else { self.spec.strategy };
         let clashes = earlier.is_some_and(|earlier| earlier.spec.clashes_with(&self.spec));
         batches(strategy, clashes, earlier.map_or(&[], |earlier| &earlier.plan), &self.plan)
     }

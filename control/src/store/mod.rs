@@ -8,13 +8,15 @@ mod certificates;
 mod clusters;
 mod connections;
 mod controller;
+mod database;
 mod deliveries;
 mod deployments;
+mod dump;
 mod enrolment;
-mod epoch;
 mod events;
 mod images;
 mod keys;
+mod lease;
 mod logs;
 mod orders;
 mod previews;
@@ -32,22 +34,21 @@ mod uploads;
 mod variables;
 mod volumes;
 
-use std::{
-    path::Path,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow};
 pub use applications::Application;
 pub use certificates::Tls;
 pub use clusters::{Cluster, ClusterSettings};
 pub use connections::Connection;
 pub use controller::{Intent, Transition};
+pub use database::{Location, SCHEMA};
 pub use deliveries::NewDelivery;
 pub use deployments::Deployment;
+pub use dump::Record;
 pub use enrolment::Applicant;
 pub use keys::PrivateKey;
+pub use lease::Roll;
 pub use orders::Order;
 pub use projects::{Environment, NewEnvironment, Project};
 pub use queue::{Cause, Target};
@@ -55,37 +56,41 @@ pub use registries::Registry;
 pub use releases::{Artifact, Release};
 pub use runs::{Job, Run};
 pub use schedules::{Schedule, Task};
+use serde::Deserialize;
 pub use servers::Server;
-use sqlx::{
-    Any, AnyPool, SqlSafeStr, Transaction,
-    any::AnyPoolOptions,
-    migrate::{MigrateError, Migration, MigrationType, Migrator},
-};
+use sqlx::{Any, AnyPool, Transaction};
 pub use teams::Keys;
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 pub use variables::{Scope, SharedVariables, Variable, VariableChange};
 pub use volumes::Volume;
 
+use self::database::Pools;
 use crate::{
     error::{Error, Result},
+    ids::random_text,
     vault::Vault,
 };
 
-const MIGRATIONS: &[(i64, &str, &str)] = &[(1, "initial", include_str!("../../migrations/0001_initial.sql"))];
-/// The longest wait for a connection, or for a turn to write.
+/// The longest wait for a connection, for a turn to write, or for a statement.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
-pub struct Store(Arc<Shared>);
+pub struct Store {
+    shared: Arc<Shared>,
+    /// A leader's. Once it is over, this handle can write nothing.
+    epoch: Option<i64>,
+}
 
 struct Shared {
-    pool: AnyPool,
+    pools: Pools,
     vault: Vault,
-    /// This process's writers queue here in order, rather than polling SQLite's lock.
+    /// Tells this process from every other.
+    run: String,
+    /// This process's writers queue here in order, rather than at the database's lock.
     writer: Arc<Mutex<()>>,
     commits: watch::Sender<()>,
-    /// This process's, once it serves.
-    epoch: OnceLock<i64>,
+    /// Set while the lease's connection fails, so that nobody else waits to find that out.
+    is_away: watch::Sender<bool>,
 }
 
 /// A transaction. Dropping it rolls it back.
@@ -96,53 +101,94 @@ pub struct Tx {
 }
 
 impl Store {
-    /// Opens an existing SQLite file, which may be empty, and brings it to the present schema.
-    pub async fn open(path: &Path, vault: Vault) -> anyhow::Result<Self> {
-        sqlx::any::install_default_drivers();
-        let pool = AnyPoolOptions::new()
-            .max_connections(4)
-            .acquire_timeout(PATIENCE)
-            .after_connect(|connection, _| {
-                Box::pin(async move {
-                    // What is deleted is overwritten, so that a retired master key opens nothing in the file.
-                    let pragmas = "PRAGMA foreign_keys = ON; PRAGMA busy_timeout = 20000;
-                                   PRAGMA synchronous = FULL; PRAGMA secure_delete = ON";
-                    sqlx::raw_sql(pragmas).execute(connection).await.map(drop)
-                })
-            })
-            .connect(&sqlite_url(path)?)
-            .await?;
-        if let Err(error) = migrate(&pool).await {
-            pool.close().await;
+    /// Opens the database, which may be empty, and brings it to this schema.
+    pub async fn open(location: &Location, vault: Vault, schema: i64) -> anyhow::Result<Self> {
+        let run = random_text(24);
+        let pools = location.connect(&run).await?;
+        if let Err(error) = pools.migrate(schema).await {
+            pools.close().await;
             return Err(error);
         }
-        let commits = watch::Sender::new(());
-        Ok(Self(Arc::new(Shared { pool, vault, writer: Arc::default(), commits, epoch: OnceLock::new() })))
+        let (commits, is_away) = (watch::Sender::new(()), watch::Sender::new(false));
+        let shared = Shared { pools, vault, run, writer: Arc::default(), commits, is_away };
+        Ok(Self { shared: shared.into(), epoch: None })
     }
 
+    /// Whether other control nodes may use it too.
+    pub fn is_shared(&self) -> bool {
+        self.shared.pools.pulse.is_some()
+    }
+
+    /// Fails while the database is known to be away.
+    pub fn require_present(&self) -> Result<()> {
+        if *self.shared.is_away.borrow() { Err(Error::DatabaseAway) } else { Ok(()) }
+    }
+
+    /// It sees the database as of one moment.
     pub async fn read(&self) -> Result<Tx> {
-        Ok(Tx { sql: self.0.pool.begin().await?, shared: self.0.clone(), _turn: None })
+        self.begin(&self.shared.pools.main, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", None).await
     }
 
     /// Writers run one at a time, so whatever one reads still holds when it commits.
     pub async fn write(&self) -> Result<Tx> {
-        let turn = tokio::time::timeout(PATIENCE, self.0.writer.clone().lock_owned()).await;
+        #[derive(Deserialize)]
+        struct Terms {
+            epoch: i64,
+            key_fingerprint: Option<String>,
+        }
+        let turn = tokio::time::timeout(PATIENCE, self.shared.writer.clone().lock_owned()).await;
         let turn = turn.map_err(|_| Error::Busy("The database is busy.".into()))?;
-        let mut tx = Tx { sql: self.0.pool.begin().await?, shared: self.0.clone(), _turn: Some(turn) };
+        let mut tx =
+            self.begin(&self.shared.pools.main, "BEGIN ISOLATION LEVEL READ COMMITTED", Some(turn)).await?;
         // A write comes first: SQLite fails, without waiting, a transaction that read and is then overtaken.
-        let epoch =
-            tx.number("UPDATE installation SET revision = revision + 1 RETURNING epoch AS n", &[]).await?;
-        self.require_epoch(epoch)?;
+        let sql = "UPDATE installation SET revision = revision + 1 RETURNING epoch, key_fingerprint";
+        let terms: Terms = tx.first(sql, &[]).await?.context("the installation has no row")?;
+        if self.epoch.is_some_and(|own| own != terms.epoch) {
+            return Err(anyhow!("this node no longer leads").into());
+        }
+        // What it sealed now, no other node could open.
+        if terms.key_fingerprint.is_some_and(|key| !tx.vault().fingerprints().contains(&key)) {
+            return Err(anyhow!("the master key has been rotated; give this node the new one").into());
+        }
         Ok(tx)
     }
 
-    /// Changes after each commit of this process.
+    async fn begin(
+        &self,
+        pool: &AnyPool,
+        on_postgres: &'static str,
+        turn: Option<OwnedMutexGuard<()>>,
+    ) -> Result<Tx> {
+        let sql = if self.is_shared() {
+            self.shared.patiently(pool.begin_with(on_postgres)).await?
+        } else {
+            pool.begin().await?
+        };
+        Ok(Tx { sql, shared: self.shared.clone(), _turn: turn })
+    }
+
+    /// Changes after each commit of this process, and soon after any of another node.
     pub fn commits(&self) -> watch::Receiver<()> {
-        self.0.commits.subscribe()
+        self.shared.commits.subscribe()
     }
 
     pub async fn close(&self) {
-        let _ = tokio::time::timeout(PATIENCE, self.0.pool.close()).await;
+        self.shared.pools.close().await;
+    }
+}
+
+impl Shared {
+    /// Gives up on a database across the network that has stopped answering.
+    async fn patiently<T>(&self, work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+        if self.pools.pulse.is_none() {
+            return Ok(work.await?);
+        }
+        let mut is_away = self.is_away.subscribe();
+        tokio::select! {
+            biased;
+            () = async { drop(is_away.wait_for(|is_away| *is_away).await) } => Err(Error::DatabaseAway),
+            done = tokio::time::timeout(PATIENCE, work) => Ok(done.map_err(|_| Error::DatabaseAway)??),
+        }
     }
 }
 
@@ -151,9 +197,9 @@ impl Tx {
         // In a task of its own, so that a caller who goes away cannot leave a commit unannounced.
         let commit = tokio::spawn(async move {
             let Self { sql, shared, _turn } = self;
-            sql.commit().await.map(|()| shared.commits.send_replace(()))
+            shared.patiently(sql.commit()).await.map(|()| shared.commits.send_replace(()))
         });
-        Ok(commit.await.context("the commit was interrupted")??)
+        commit.await.context("the commit was interrupted")?
     }
 
     /// Coolify's integer ids, from one sequence for all tables.
@@ -164,30 +210,4 @@ impl Tx {
     fn vault(&self) -> &Vault {
         &self.shared.vault
     }
-}
-
-async fn migrate(pool: &AnyPool) -> anyhow::Result<()> {
-    let migrations = MIGRATIONS.iter().map(|&(version, name, sql)| {
-        Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
-    });
-    let mut connection = pool.acquire().await?;
-    match Migrator::with_migrations(migrations.collect()).run_direct(None, &mut *connection, false).await {
-        Err(MigrateError::VersionMissing(version)) => {
-            bail!("a newer coolmesh brought it to schema {version}; run that version or a later one")
-        }
-        other => other?,
-    }
-    // Only now, so that a database which is refused stays as it was.
-    sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&mut *connection).await?;
-    Ok(())
-}
-
-fn sqlite_url(path: &Path) -> anyhow::Result<String> {
-    let path = std::path::absolute(path)?;
-    let escape = |b: u8| match b {
-        b'/' | b'.' | b'0'..=b'9' | b'a'..=b'z' => char::from(b).to_string(),
-        _ => format!("%{b:02X}"),
-    };
-    let path: String = path.to_str().context("its path is not UTF-8")?.bytes().map(escape).collect();
-    Ok(format!("sqlite://{path}"))
 }

@@ -99,12 +99,31 @@ impl Tx {
         };
         let Some(base) = base else { return Ok(None) };
         // One that waits is replaced by its like, so that its release is not lost.
-        let kind = if base.state == State::Pending { base.kind } else { Kind::Scale };
+        let kind =
+            if base.state == State::Pending && base.kind != Kind::Heal { base.kind } else { Kind::Scale };
         let spec = base.spec.with_scale(&app.spec.scale);
         if base.state == State::Pending && spec == base.spec {
             return Ok(Some(base.uuid));
         }
         self.enqueue(app, kind, &base.release_uuid, &spec).await.map(Some)
+    }
+
+    /// Whether it serves, and no other deployment of its application is under way or waiting.
+    pub async fn is_settled(&mut self, serving: &Deployment) -> Result<bool> {
+        let sql = "SELECT COUNT(*) AS n FROM applications a WHERE a.serving_uuid = $1 AND NOT EXISTS (
+            SELECT 1 FROM deployments d WHERE d.application_uuid = a.uuid AND d.finished_at IS NULL)";
+        Ok(self.number(sql, &[&serving.uuid]).await? == 1)
+    }
+
+    /// Has a settled deployment brought back to its number of replicas. It never displaces what a user asked for.
+    pub async fn queue_heal(&mut self, serving: &Deployment, why: &str) -> Result<()> {
+        if self.is_settled(serving).await? {
+            let app = self.any_application(&serving.application_uuid).await?;
+            let uuid = self.enqueue(&app, Kind::Heal, &serving.release_uuid, &serving.spec).await?;
+            self.log(&uuid, false, why).await?;
+            self.record(&app.uuid, Some(&uuid), "heal.started", why).await?;
+        }
+        Ok(())
     }
 
     /// Ends what is under way, and queues the removal of what serves. `None` if nothing does.
@@ -137,7 +156,7 @@ impl Tx {
             .map(drop)
     }
 
-    /// Points a scaling whose turn has come at what serves by then.
+    /// Points a scaling or a healing whose turn has come at what serves by then.
     pub async fn rebase(&mut self, scaling: &Deployment) -> Result<()> {
         let Some(serving) = self.load_deployment(scaling.serving_uuid.as_ref()).await? else { return Ok(()) };
         let spec = json(&serving.spec.with_scale(&scaling.spec.scale));
@@ -207,6 +226,7 @@ impl Tx {
             Kind::Restart => format!("a restart, as release {number}"),
             Kind::Rollback => format!("a rollback to release {number}, {}", spec.source),
             Kind::Scale => format!("scaling to {}", spec.scale),
+            Kind::Heal => format!("the replacement of replicas of release {number}"),
             Kind::Stop => format!("the stop of release {number}"),
         };
         let line = format!("Queued {what}{behind}");

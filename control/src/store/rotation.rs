@@ -44,9 +44,13 @@ impl Store {
         let mut tx = self.write().await?;
         tx.vault().adopt(key)?;
         let count = tx.reseal().await?;
+        let fingerprint = tx.vault().fingerprints().swap_remove(0);
+        tx.run("UPDATE installation SET key_fingerprint = $1", &[&fingerprint]).await?;
         tx.commit().await?;
         // The log holds earlier versions of the pages until it is emptied.
-        sqlx::raw_sql("PRAGMA wal_checkpoint(TRUNCATE)").execute(&self.0.pool).await?;
+        if !self.is_shared() {
+            sqlx::raw_sql("PRAGMA wal_checkpoint(TRUNCATE)").execute(&self.shared.pools.main).await?;
+        }
         Ok(count)
     }
 }
@@ -73,7 +77,7 @@ impl Tx {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::MIGRATIONS, *};
+    use super::{super::database::MIGRATIONS, *};
 
     #[test]
     fn no_sealed_column_is_left_out() {

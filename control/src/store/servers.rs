@@ -10,8 +10,9 @@ use coolmesh_schema::{
 use ipnet::Ipv4Net;
 use serde::Deserialize;
 
-use super::{Cluster, Tx, sql::json, teams::hash};
+use super::{Cluster, Tx, logs::printable, sql::json, teams::hash};
 use crate::{
+    api::types::Duty,
     clock::Timestamp,
     error::{Error, Result},
     ids::{ClusterId, TeamId, generate_host_id, random_text},
@@ -29,6 +30,9 @@ pub struct Server {
     pub region: Region,
     pub labels: Labels,
     pub is_build_server: bool,
+    pub duty: Duty,
+    pub is_configured: bool,
+    pub configuration_error: Option<String>,
     pub join_expires_at: Timestamp,
     pub key_fingerprint: Option<Fingerprint>,
     pub subnet: Option<Ipv4Net>,
@@ -55,9 +59,9 @@ impl Tx {
         let (uuid, id, secret) = (generate_host_id(), self.next_id().await?, random_text(32));
         self.run(
             "INSERT INTO servers
-                 (uuid, id, team_id, cluster_uuid, region, labels_json, is_build_server, join_hash, join_expires_at,
+                 (uuid, id, team_id, cluster_uuid, region, labels_json, is_build_server, duty, is_configured, join_hash, join_expires_at,
                   created_at, updated_at)
-             VALUES ($1, $2, $3, $4, $5, '{}', 0, $6, $7, $8, $8)",
+             VALUES ($1, $2, $3, $4, $5, '{}', 0, 'open', 0, $6, $7, $8, $8)",
             &[
                 &uuid,
                 &id,
@@ -85,10 +89,22 @@ impl Tx {
 
     pub async fn update_server(&mut self, server: &mut Server) -> Result<()> {
         server.updated_at = Timestamp::now();
-        let Server { uuid, name, description, labels, is_build_server, updated_at, .. } = &*server;
-        let sql = "UPDATE servers SET name = $1, description = $2, labels_json = $3, is_build_server = $4, updated_at = $5
-                   WHERE uuid = $6";
-        self.run(sql, &[name, description, &json(labels), is_build_server, updated_at, uuid]).await.map(drop)
+        let Server { uuid, name, description, labels, is_build_server, duty, updated_at, .. } = &*server;
+        let sql = "UPDATE servers SET name = $1, description = $2, labels_json = $3, is_build_server = $4, duty = $5,
+            updated_at = $6 WHERE uuid = $7";
+        self.run(sql, &[name, description, &json(labels), is_build_server, duty, updated_at, uuid])
+            .await
+            .map(drop)
+    }
+
+    pub async fn note_configuration(
+        &mut self,
+        host: &HostId,
+        is_done: bool,
+        error: Option<&str>,
+    ) -> Result<()> {
+        let sql = "UPDATE servers SET is_configured = $1, configuration_error = $2 WHERE uuid = $3";
+        self.run(sql, &[&is_done, &error.map(printable), host]).await.map(drop)
     }
 
     pub async fn require_no_replicas(&mut self, server: &Server) -> Result<()> {
@@ -99,7 +115,7 @@ impl Tx {
             return Ok(());
         }
         Err(Error::Refused(format!(
-            "The server {} runs replicas of {}. Stop or delete them, or stop its agent and deploy them again.",
+            "The server {} runs replicas of {}. Drain it first, and stop those that cannot move.",
             server.name(),
             Vec::from_iter(apps).join(", "),
         )))

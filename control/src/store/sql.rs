@@ -16,9 +16,9 @@ use sqlx::{
 
 use super::Tx;
 use crate::{
-    api::types::{Kind, Outcome, RunStatus, State},
+    api::types::{Duty, Kind, Outcome, RunStatus, State},
     clock::Timestamp,
-    error::Result,
+    error::{Error, Result},
     ids::*,
     model::{Architecture, Domain, MountName, RegistryHost},
 };
@@ -56,7 +56,7 @@ params! {
         => |value| Bound::Text(Some(value.to_string()));
     Option<String>, Option<&str>, Option<DeploymentId>, Option<ReleaseId>, Option<HostId>, Option<Commit>, Option<Architecture>
         => |value| Bound::Text(value.as_ref().map(ToString::to_string));
-    State, Kind, Outcome, RunStatus => |value| Bound::Text(Some(value.name().into()));
+    State, Kind, Outcome, RunStatus, Duty => |value| Bound::Text(Some(value.name().into()));
 }
 
 pub fn json(value: &impl Serialize) -> String {
@@ -66,7 +66,7 @@ pub fn json(value: &impl Serialize) -> String {
 impl Tx {
     /// Returns how many rows it changed.
     pub(crate) async fn run(&mut self, sql: &'static str, params: &[&dyn Param]) -> Result<u64> {
-        Ok(query(sql, params).execute(&mut *self.sql).await?.rows_affected())
+        Ok(self.shared.patiently(query(sql, params)?.execute(&mut *self.sql)).await?.rows_affected())
     }
 
     pub(super) async fn all<T: DeserializeOwned>(
@@ -74,7 +74,7 @@ impl Tx {
         sql: &'static str,
         params: &[&dyn Param],
     ) -> Result<Vec<T>> {
-        let rows = query(sql, params).fetch_all(&mut *self.sql).await?;
+        let rows = self.shared.patiently(query(sql, params)?.fetch_all(&mut *self.sql)).await?;
         let read = |row| anyhow::Ok(serde_json::from_value(object(row)?)?);
         let rows: anyhow::Result<_> = rows.iter().map(read).collect();
         Ok(rows.with_context(|| format!("a stored {} cannot be read", std::any::type_name::<T>()))?)
@@ -107,10 +107,14 @@ impl Tx {
     }
 }
 
-fn query(sql: &'static str, params: &[&dyn Param]) -> Query<'static, Any, AnyArguments> {
-    params.iter().fold(sqlx::query(sql), |query, param| match param.bound() {
-        Bound::Integer(value) => query.bind(value),
-        Bound::Text(value) => query.bind(value),
+fn query(sql: &'static str, params: &[&dyn Param]) -> Result<Query<'static, Any, AnyArguments>> {
+    params.iter().try_fold(sqlx::query(sql), |query, param| match param.bound() {
+        Bound::Integer(value) => Ok(query.bind(value)),
+        // PostgreSQL cannot hold one, and whatever SQLite holds must be able to move there.
+        Bound::Text(Some(text)) if text.contains('\0') => {
+            Err(Error::Refused("Text cannot hold a NUL.".into()))
+        }
+        Bound::Text(value) => Ok(query.bind(value)),
     })
 }
 
@@ -123,12 +127,18 @@ fn object(row: &AnyRow) -> anyhow::Result<Value> {
             Value::from(row.try_get::<i64, _>(index)? != 0)
         } else if name.ends_with("_json") {
             serde_json::from_str(row.try_get(index)?)?
-        } else if let Ok(text) = row.try_get::<Option<String>, _>(index) {
-            text.into()
         } else {
-            row.try_get::<Option<i64>, _>(index)?.into()
+            plain(row, index)?
         };
         object.insert(name.trim_end_matches("_json").into(), value);
     }
     Ok(object.into())
+}
+
+/// Text, a number or null.
+pub(super) fn plain(row: &AnyRow, index: usize) -> sqlx::Result<Value> {
+    match row.try_get::<Option<String>, _>(index) {
+        Ok(text) => Ok(text.into()),
+        Err(_) => row.try_get::<Option<i64>, _>(index).map(Into::into),
+    }
 }

@@ -37,6 +37,12 @@ const TABLE: &[(&str, &str)] = &[
     ("write", "PATCH /servers/{server}"),
     ("read", "GET /servers/{server}/resources"),
     ("read", "GET /servers/{server}/domains"),
+    ("read", "GET /servers/{server}/drain"),
+    ("write", "POST /servers/{server}/cordon"),
+    ("write", "POST /servers/{server}/drain"),
+    ("write", "POST /servers/{server}/uncordon"),
+    ("read", "GET /control-nodes"),
+    ("root", "DELETE /control-nodes/{node}"),
     ("read", "GET /resources"),
     ("read", "GET /applications"),
     ("write", "POST /applications/dockerimage"),
@@ -122,10 +128,10 @@ const TABLE: &[(&str, &str)] = &[
 ];
 
 /// One of everything, in the first team.
-struct Ids(Vec<(&'static str, String)>);
+pub struct Ids(Vec<(&'static str, String)>);
 
 impl Ids {
-    async fn make(plane: &Plane) -> Self {
+    pub async fn make(plane: &Plane) -> Self {
         plane.add_host("one", "eu").await;
         let fields = json!({"replicas": 1, "volumes": "data:/data", "is_preview_deployments_enabled": true});
         let deployment = plane.deploy(from_git(fields)).await;
@@ -156,6 +162,7 @@ impl Ids {
             ),
             ("{task}", make(&format!("/applications/{app}/scheduled-tasks"), task).await),
             ("{volume}", text(&plane.get("/volumes").await[0]["uuid"])),
+            ("{node}", text(&plane.get("/control-nodes").await[0]["address"])),
             ("{pull_request}", "1".into()),
             ("{team}", "1".into()),
             ("{token}", token.split_once('|').unwrap().0.into()),
@@ -243,6 +250,10 @@ async fn another_teams_ids_are_not_found_in_paths_or_bodies_and_are_in_no_list()
     let (ids, other) = (Ids::make(&plane).await, plane.other_team().await);
     for (_, route) in TABLE {
         let (status, answer) = plane.send_as(&other, &ids.fill(route), "").await;
+        if route.contains("/control-nodes") {
+            assert_eq!(status, 403, "{route}: {answer}");
+            continue;
+        }
         assert_eq!(status == 404, route.contains('{'), "{route}: {status} {answer}");
         assert!(
             !ids.0.iter().any(|(_, id)| id.len() == 24 && answer.to_string().contains(id)),

@@ -1,6 +1,6 @@
 //! A running control plane, and a user's ways of talking to it.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use coolmesh_schema::{
     enrolment::{Enrolment, JOIN_PATH, JoinRequest, JoinToken},
@@ -17,7 +17,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::hosts::Hosts;
+use super::{hosts::Hosts, postgres::Postgres};
 use crate::{
     AcmeOptions, ServeOptions,
     api::types::{Deployment, State},
@@ -38,6 +38,8 @@ pub struct Plane {
     pub timing: Timing,
     running: Option<Running>,
     client: reqwest::Client,
+    /// With none, it runs on SQLite.
+    pub postgres: Option<Arc<Postgres>>,
 }
 
 struct Running {
@@ -58,6 +60,7 @@ pub fn options(dir: &std::path::Path) -> ServeOptions {
         flux_port: 6443,
         acme: AcmeOptions { directory: "https://127.0.0.1:9/nobody".into(), email: None, ca: None },
         disk_threshold: 80,
+        grace: Duration::from_secs(10),
     }
 }
 
@@ -97,10 +100,31 @@ pub fn text(value: &Value) -> String {
 
 impl Plane {
     pub async fn new() -> Self {
-        let _ = tracing_subscriber::fmt().with_test_writer().with_max_level(tracing::Level::WARN).try_init();
+        Self::on(Postgres::if_asked()).await
+    }
+
+    pub async fn on(postgres: Option<Postgres>) -> Self {
+        let (dir, url) = (tempfile::tempdir().unwrap(), postgres.as_ref().map(Postgres::url));
+        Self::open(dir, url.as_deref(), Hosts::new(), postgres.map(Arc::new)).await
+    }
+
+    /// One more node of the same control plane, with a Flux of its own to the same hosts.
+    pub async fn second_node(&self) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let token = crate::init(&dir.path().join("data")).await.unwrap().root_token.expose().into();
-        let hosts = Hosts::new();
+        std::fs::create_dir(dir.path().join("data")).unwrap();
+        std::fs::copy(self.dir.path().join("data/master.key"), dir.path().join("data/master.key")).unwrap();
+        let url = self.postgres.as_ref().unwrap().url();
+        Self::open(dir, Some(&url), self.hosts.clone(), self.postgres.clone()).await
+    }
+
+    pub async fn open(
+        dir: TempDir,
+        url: Option<&str>,
+        hosts: Hosts,
+        postgres: Option<Arc<Postgres>>,
+    ) -> Self {
+        let _ = tracing_subscriber::fmt().with_test_writer().with_max_level(tracing::Level::WARN).try_init();
+        let token = crate::init(&dir.path().join("data"), url).await.unwrap().root_token.expose().into();
         let flux = Some(hosts.listen(&dir.path().join("flux.sock")));
         let ms = Duration::from_millis;
         let timing = Timing {
@@ -110,10 +134,19 @@ impl Plane {
             settle: ms(1),
             collection: ms(50),
             slow_tick: ms(3_600_000),
+            grace: ms(3_600_000),
             ..Timing::default()
         };
-        let mut plane =
-            Self { dir, token, hosts, flux, timing, running: None, client: client().build().unwrap() };
+        let mut plane = Self {
+            dir,
+            token,
+            hosts,
+            flux,
+            timing,
+            running: None,
+            client: client().build().unwrap(),
+            postgres,
+        };
         plane.start().await;
         plane
     }
@@ -130,7 +163,9 @@ impl Plane {
     }
 
     pub async fn start(&mut self) {
-        let bound = Bound::new(options(self.dir.path()), self.timing).await.unwrap();
+        let options = options(self.dir.path());
+        let opened = crate::setup::open(&options.data_dir).await.unwrap();
+        let bound = Bound::new(options, self.timing, opened).await.unwrap();
         let (context, api) = (bound.context.clone(), bound.api.local_addr().unwrap());
         let (stop, stopped) = oneshot::channel();
         let task = AbortOnDropHandle::new(tokio::spawn(bound.run(async { stopped.await.unwrap_or(()) })));

@@ -4,8 +4,17 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path, task::Poll};
 
 use serde_json::json;
 
-use super::harness::{CANARY, Plane, options};
+use super::{
+    harness::{CANARY, Plane, options},
+    postgres::Postgres,
+};
 use crate::{api::types::State, init, serve, setup, store::Transition, vault::Vault};
+
+async fn made(dir: &Path) -> Option<Postgres> {
+    let server = Postgres::if_asked();
+    init(dir, server.as_ref().map(Postgres::url).as_deref()).await.unwrap();
+    server
+}
 
 async fn refusal(dir: &Path) -> String {
     format!("{:#}", serve(options(dir), async {}).await.unwrap_err())
@@ -17,15 +26,15 @@ async fn init_repeats_without_changing_anything_wherever_the_folder_is() {
     let data = dir.path().join("My Data?#%20 日本");
     let files = ["master.key", "root-token", "flux/tls.crt", "flux/tls.key", "flux/jwt.pub"]
         .map(|name| data.join(name));
-    let first = init(&data).await.unwrap();
+    let first = init(&data, None).await.unwrap();
     let before = files.each_ref().map(|file| fs::read(file).unwrap());
-    assert_eq!(init(&data).await.unwrap().root_token, first.root_token);
+    assert_eq!(init(&data, None).await.unwrap().root_token, first.root_token);
     assert_eq!(files.each_ref().map(|file| fs::read(file).unwrap()), before);
     for file in files.iter().chain([&data.join("control.db")]) {
         assert_eq!(fs::metadata(file).unwrap().permissions().mode() & 0o777, 0o600, "{file:?}");
     }
     fs::remove_file(&files[1]).unwrap();
-    assert_ne!(init(&data).await.unwrap().root_token, first.root_token);
+    assert_ne!(init(&data, None).await.unwrap().root_token, first.root_token);
 }
 
 #[tokio::test]
@@ -33,13 +42,13 @@ async fn only_the_right_master_key_starts_it() {
     let dir = tempfile::tempdir().unwrap();
     assert!(refusal(dir.path()).await.contains("run `coolmesh init`"));
     let (data, file) = (dir.path().join("data"), dir.path().join("data/master.key"));
-    init(&data).await.unwrap();
+    let _server = made(&data).await;
     let right = fs::read_to_string(&file).unwrap();
 
     fs::write(&file, Vault::generate_key().expose()).unwrap();
     assert!(refusal(dir.path()).await.contains("the master key does not open"));
     fs::remove_file(&file).unwrap();
-    assert!(init(&data).await.unwrap_err().to_string().contains("is missing") && !file.exists());
+    assert!(init(&data, None).await.unwrap_err().to_string().contains("is missing") && !file.exists());
     fs::write(&file, format!("\u{feff}{}\r\n", right.trim())).unwrap();
     serve(options(dir.path()), async {}).await.unwrap();
 }
@@ -48,7 +57,7 @@ async fn only_the_right_master_key_starts_it() {
 async fn a_newer_database_is_refused_untouched() {
     let dir = tempfile::tempdir().unwrap();
     let data = dir.path().join("data");
-    init(&data).await.unwrap();
+    let _server = made(&data).await;
     let (store, _) = setup::open(&data).await.unwrap();
     let mut tx = store.write().await.unwrap();
     let sql = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
@@ -57,14 +66,14 @@ async fn a_newer_database_is_refused_untouched() {
     tx.commit().await.unwrap();
     store.close().await;
 
-    let before = fs::read(data.join("control.db")).unwrap();
+    let before = fs::read(data.join("control.db")).ok();
     assert!(refusal(dir.path()).await.contains("a newer coolmesh brought it to schema 9999"));
-    assert!(fs::read(data.join("control.db")).unwrap() == before);
+    assert!(fs::read(data.join("control.db")).ok() == before);
 }
 
 #[tokio::test]
 async fn no_secret_is_in_the_database_files() {
-    let plane = Plane::new().await;
+    let plane = Plane::on(None).await;
     plane.fail(json!({})).await;
     let join = plane.join_token(json!({})).await;
     let read = |name| fs::read(plane.dir.path().join("data").join(name)).unwrap();
@@ -79,7 +88,7 @@ async fn no_secret_is_in_the_database_files() {
 #[tokio::test]
 async fn writers_that_read_first_neither_fail_nor_lose_updates_across_connections() {
     let dir = tempfile::tempdir().unwrap();
-    init(dir.path()).await.unwrap();
+    let _server = made(dir.path()).await;
     let stores = [setup::open(dir.path()).await.unwrap().0, setup::open(dir.path()).await.unwrap().0];
     let count = async |index: usize| {
         let mut tx = stores[index % 2].write().await.unwrap();
@@ -109,7 +118,7 @@ async fn a_transition_from_a_state_that_has_passed_changes_nothing() {
 #[tokio::test]
 async fn a_transaction_that_is_abandoned_at_any_point_leaves_its_connection_clean() {
     let dir = tempfile::tempdir().unwrap();
-    init(dir.path()).await.unwrap();
+    let _server = made(dir.path()).await;
     let [(store, _), (witness, _)] =
         [setup::open(dir.path()).await.unwrap(), setup::open(dir.path()).await.unwrap()];
     let team = store.read().await.unwrap().first_team().await.unwrap();

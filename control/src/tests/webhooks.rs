@@ -50,7 +50,7 @@ pub fn pull_request(action: &str, from: u32) -> Value {
     json!({"action": action, "number": from, "pull_request": {"head": end("feature", from), "base": end("main", 1)}})
 }
 
-fn push(branch: &str, file: &str) -> Value {
+pub fn push(branch: &str, file: &str) -> Value {
     json!({"ref": format!("refs/heads/{branch}"), "after": "abc", "commits": [{"added": [], "modified": [file], "removed": []}]})
 }
 

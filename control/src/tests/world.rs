@@ -221,7 +221,12 @@ impl World {
                 return Some(json!({"files": BTreeMap::from_iter(files)}));
             }
             Command::HostStats(_) => return Some(host.resources()),
-            Command::MeshWait(_) | Command::MeshEvict(_) => {}
+            Command::HostInfo(_) => {
+                let rest = json!({"id": id, "hostname": "", "os": "", "kernel": "", "architecture": "amd64", "cpus": 2,
+                    "memory_bytes": 1, "unix_time_ms": 0, "fences": {}});
+                return Some(super::harness::merged(json!(host.fact())["body"].take(), &rest));
+            }
+            Command::MeshWait(_) | Command::MeshEvict(_) | Command::HostRenew(_) => {}
             other if other.verb().starts_with(['i', 'b']) => {
                 return host.run_image_command(other, self.pushes);
             }
@@ -270,6 +275,7 @@ fn created(request: &ContainersCreate) -> ContainerFact {
         state: ContainerState::Created,
         exit_code: None,
         restarts: 0,
+        backing_off: false,
         health: if request.health_check.is_some() { Health::Starting } else { Health::Unchecked },
         health_detail: None,
         labels: request.labels.clone(),

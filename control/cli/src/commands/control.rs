@@ -1,8 +1,12 @@
-//! `init` and `serve`: the control plane itself.
+//! `init`, `serve`, `backup` and `restore`: the control plane itself.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use coolmesh_control::{AcmeOptions, LETS_ENCRYPT, ServeOptions};
+use coolmesh_control::{AcmeOptions, Initialised, LETS_ENCRYPT, ServeOptions};
 use coolmesh_schema::envelope::DEFAULT_SOCKET_PATH;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::json;
@@ -12,7 +16,10 @@ use tracing_subscriber::{
     prelude::*,
 };
 
-use crate::{Context, local, text::Cell};
+use crate::{
+    Context, local,
+    text::{self, Cell},
+};
 
 const DEFAULT_DATA_DIR: &str = "/var/lib/coolmesh/control";
 /// The file in the data folder that holds the first API token.
@@ -23,6 +30,29 @@ pub struct InitArgs {
     /// The control plane's folder
     #[arg(long, default_value = DEFAULT_DATA_DIR, value_name = "DIR")]
     data_dir: PathBuf,
+    /// Keep intent in this PostgreSQL database, which several nodes can share [default: SQLite, in the folder]
+    #[arg(long, env = "COOLMESH_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    database_url: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct BackupArgs {
+    /// The file to write
+    file: PathBuf,
+    /// The control plane's folder
+    #[arg(long, default_value = DEFAULT_DATA_DIR, value_name = "DIR")]
+    data_dir: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct RestoreArgs {
+    /// What `coolmesh backup` wrote
+    file: PathBuf,
+    /// The key that the backup was made under [default: master.key in the folder]
+    #[arg(long, value_name = "FILE")]
+    master_key: Option<PathBuf>,
+    #[command(flatten)]
+    target: InitArgs,
 }
 
 #[derive(clap::Args)]
@@ -58,17 +88,49 @@ pub struct ServeArgs {
     #[arg(long, env = "COOLMESH_DISK_THRESHOLD", default_value_t = 80, value_name = "PERCENT")]
     #[arg(value_parser = clap::value_parser!(u8).range(..=100))]
     disk_threshold: u8,
+    /// How long a server may be gone before its replicas are replaced elsewhere
+    #[arg(long, env = "COOLMESH_GRACE", default_value_t = 10, value_name = "SECS")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    grace: u32,
     /// error, warn, info, debug or trace
     #[arg(long, env = "COOLMESH_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
     log_level: LevelFilter,
 }
 
 pub async fn init(args: InitArgs, context: &Context) -> anyhow::Result<()> {
-    let made = coolmesh_control::init(&args.data_dir).await?;
+    let made = coolmesh_control::init(&args.data_dir, args.database_url.as_deref()).await?;
+    show(&made, &args.data_dir, "The control plane is ready for `coolmesh serve`.", context);
+    Ok(())
+}
+
+pub async fn backup(args: BackupArgs, context: &Context) -> anyhow::Result<()> {
+    let header = coolmesh_control::backup(&args.data_dir, &args.file).await?;
+    let result = json!({"file": args.file.to_string_lossy(), "created_at": header.created_at, "master_keys": header.keys});
+    context.console.result(&result, |_| {
+        let (file, key) = (args.file.display(), args.data_dir.join("master.key"));
+        text::line(&format!(
+            "Wrote {file}. Restoring it needs {}, which is not in it: keep a copy elsewhere.",
+            key.display()
+        ))
+    });
+    Ok(())
+}
+
+pub async fn restore(args: RestoreArgs, context: &Context) -> anyhow::Result<()> {
+    let RestoreArgs { file, master_key, target: InitArgs { data_dir, database_url } } = args;
+    let (header, made) =
+        coolmesh_control::restore(&data_dir, &file, master_key.as_deref(), database_url.as_deref()).await?;
+    let news =
+        format!("The control plane is as it was at {}, and ready for `coolmesh serve`.", header.created_at);
+    show(&made, &data_dir, &text::line(&news), context);
+    Ok(())
+}
+
+fn show(made: &Initialised, data_dir: &Path, news: &str, context: &Context) {
     // The token stays in its file, out of scrollback and CI logs.
-    let token_file = args.data_dir.join(ROOT_TOKEN_FILE);
+    let token_file = data_dir.join(ROOT_TOKEN_FILE);
     let result = json!({
-        "data_dir": args.data_dir.to_string_lossy(),
+        "data_dir": data_dir.to_string_lossy(),
         "token_file": token_file.to_string_lossy(),
         "flux_certificate": made.flux_certificate.to_string_lossy(),
         "flux_key": made.flux_key.to_string_lossy(),
@@ -76,16 +138,15 @@ pub async fn init(args: InitArgs, context: &Context) -> anyhow::Result<()> {
     });
     context.console.result(&result, |palette| {
         let files = [
-            ("Data", &args.data_dir),
+            ("Data", data_dir),
             ("API token", &token_file),
             ("Flux's certificate", &made.flux_certificate),
             ("Flux's key", &made.flux_key),
             ("Flux's token key", &made.flux_jwt_key),
         ];
         let files = palette.fields(files.map(|(label, path)| (label, Cell::plain(path.display()))));
-        format!("The control plane is ready for `coolmesh serve`.\n\n{files}")
+        format!("{news}\n\n{files}")
     });
-    Ok(())
 }
 
 pub async fn serve(args: ServeArgs, context: &Context) -> anyhow::Result<()> {
@@ -106,6 +167,7 @@ pub async fn serve(args: ServeArgs, context: &Context) -> anyhow::Result<()> {
         flux_port: args.flux_port,
         acme: AcmeOptions { directory: args.acme_directory, email: args.acme_email, ca: args.acme_ca },
         disk_threshold: args.disk_threshold,
+        grace: Duration::from_secs(args.grace.into()),
     };
     let signalled = async move {
         tokio::select! {

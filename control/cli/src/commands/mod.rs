@@ -10,6 +10,7 @@ mod find;
 pub mod history;
 pub mod lifecycle;
 pub mod logs;
+pub mod nodes;
 pub mod schedules;
 pub mod servers;
 pub mod session;

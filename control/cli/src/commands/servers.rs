@@ -1,6 +1,9 @@
 //! `servers`.
 
-use coolmesh_control::api::types::{MeshState, NewServer, Server, ServerAdded};
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use coolmesh_control::api::types::{Drain, Duty, MeshState, NewServer, Server, ServerAdded, Standing};
 use serde_json::json;
 
 use super::{deploy::pairs, find};
@@ -41,6 +44,24 @@ pub enum Command {
         #[arg(long, value_name = "BOOL")]
         build_server: Option<bool>,
     },
+    /// Give a server no new replicas; it keeps those that it has
+    Cordon {
+        /// Its name or uuid
+        server: String,
+    },
+    /// Undo `cordon` or `drain`
+    Uncordon {
+        /// Its name or uuid
+        server: String,
+    },
+    /// Cordon a server, move its replicas to others, and wait for that
+    Drain {
+        /// Its name or uuid
+        server: String,
+        /// Stop waiting after this long; the drain goes on
+        #[arg(long, default_value_t = 1800, value_name = "SECS")]
+        timeout: u64,
+    },
     /// Remove a server that runs no replicas
     #[command(aliases = ["rm", "delete"])]
     Remove {
@@ -78,6 +99,11 @@ pub async fn run(command: Option<Command>, context: &Context) -> anyhow::Result<
                 .await?;
             console.result(&server, |palette| table(std::slice::from_ref(&server), palette));
         }
+        Command::Cordon { server } => assign(&client, context, &server, "cordon").await?,
+        Command::Uncordon { server } => assign(&client, context, &server, "uncordon").await?,
+        Command::Drain { server, timeout } => {
+            drain(&client, context, &server, Duration::from_secs(timeout)).await?
+        }
         Command::Remove { server } => {
             let server = find::server(&client, &server).await?;
             client.delete(&format!("/servers/{}", server.uuid)).await?;
@@ -88,6 +114,47 @@ pub async fn run(command: Option<Command>, context: &Context) -> anyhow::Result<
             });
         }
     }
+    Ok(())
+}
+
+async fn assign(client: &Client, context: &Context, server: &str, verb: &str) -> anyhow::Result<()> {
+    let path = format!("/servers/{}", find::server(client, server).await?.uuid);
+    client.post::<Drain>(&format!("{path}/{verb}"), &json!({})).await?;
+    let server: Server = client.get(&path).await?;
+    context.console.result(&server, |palette| table(std::slice::from_ref(&server), palette));
+    Ok(())
+}
+
+async fn drain(client: &Client, context: &Context, server: &str, limit: Duration) -> anyhow::Result<()> {
+    let (Server { uuid, name, .. }, start) = (find::server(client, server).await?, Instant::now());
+    let path = format!("/servers/{uuid}/drain");
+    let (mut drain, mut shown): (Drain, _) = (client.post(&path, &json!({})).await?, String::new());
+    loop {
+        ensure!(drain.duty == Duty::Draining, "somebody has ended the drain of {name}");
+        let moving = drain.remaining.iter().filter(|it| it.obstacle.is_none());
+        let moving = Vec::from_iter(moving.map(|it| it.application_name.as_str())).join(", ");
+        if moving.is_empty() {
+            break;
+        }
+        ensure!(start.elapsed() < limit, "{name} still runs {moving}; `coolmesh events APP` says why");
+        if moving != shown {
+            context.console.progress(&text::line(&format!("Moving {moving}")));
+            shown = moving;
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        match client.get(&path).await {
+            Err(error) if error.is_transient() => {}
+            answer => drain = answer?,
+        }
+    }
+    let stuck = drain
+        .remaining
+        .iter()
+        .filter_map(|it| Some(format!("\n{}: {}", it.application_name, it.obstacle.as_ref()?)));
+    ensure!(drain.remaining.is_empty(), "{name} keeps what cannot move:{}", String::from_iter(stuck));
+    context
+        .console
+        .result(&drain, |palette| format!("{} runs no replicas.", palette.paint(Tone::Strong, &name)));
     Ok(())
 }
 
@@ -113,7 +180,12 @@ pub fn table(servers: &[Server], palette: Palette) -> String {
         ]
     });
     let problems = servers.iter().filter_map(|server| {
-        let problem = format!("{}: {}", server.name, server.configuration_error.as_ref()?);
+        let problem = match server.standing {
+            Standing::Present | Standing::Missing => {
+                format!("{}: {}", server.name, server.configuration_error.as_ref()?)
+            }
+            standing => format!("{} {}", server.name, standing.describe()),
+        };
         Some(format!("\n{}", palette.paint(Tone::Bad, &problem)))
     });
     palette.table(&["SERVER", "STATE", "REGION", "ADDRESS", "SUBNET", "UUID", "LABELS"], rows)
@@ -124,6 +196,8 @@ pub fn table(servers: &[Server], palette: Palette) -> String {
 pub fn state(server: &Server) -> (Tone, &'static str) {
     match (server.connected, server.mesh_state) {
         _ if !server.joined => (Tone::Faint, "not joined"),
+        _ if server.standing.is_given_up() => (Tone::Bad, server.standing.name()),
+        (true, MeshState::Alive) if server.duty != Duty::Open => (Tone::Busy, server.duty.name()),
         _ if server.settings.is_usable && server.configuration_error.is_some() => {
             (Tone::Bad, "misconfigured")
         }

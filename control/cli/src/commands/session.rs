@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct LoginArgs {
-    /// The API [default: COOLMESH_URL, else the saved login's, else http://127.0.0.1:8000]
+    /// The API, or each control node's with commas between [default: COOLMESH_URL, else the saved login's, else http://127.0.0.1:8000]
     #[arg(long)]
     url: Option<String>,
     /// The API token. Without this flag it is read from standard input, where other users cannot see it

@@ -49,7 +49,7 @@ pub async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
             return Ok(());
         }
     };
-    let url = format!("{}{}", client.login.url, hook.path);
+    let url = format!("{}{}", client.login.urls().next().unwrap_or_default(), hook.path);
     console.result(&json!({"url": url, "secret": hook.secret}), |palette| {
         palette.fields([("URL", Cell::plain(&url)), ("Secret", Cell::plain(hook.secret.expose()))])
     });

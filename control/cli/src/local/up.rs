@@ -70,7 +70,7 @@ pub async fn up(args: UpArgs, context: &Context) -> anyhow::Result<()> {
     files::private_folder(&layout.processes())?;
     let settings = &record.settings;
 
-    let made = coolmesh_control::init(&layout.control()).await?;
+    let made = coolmesh_control::init(&layout.control(), None).await?;
     let local = Local {
         ingress_port: settings.ingress_port,
         ingress_tls_port: settings.ingress_tls_port,

@@ -132,12 +132,18 @@ named! {
         Rollback "rollback",
         Scale "scale",
         Stop "stop",
+        Heal "heal",
     }
 }
 
 impl Kind {
     pub fn replaces_containers(self) -> bool {
-        !matches!(self, Self::Scale | Self::Stop)
+        self != Self::Stop && !self.keeps_containers()
+    }
+
+    /// It adds to and takes from the replicas of whichever release serves.
+    pub fn keeps_containers(self) -> bool {
+        matches!(self, Self::Scale | Self::Heal)
     }
 }
 

@@ -99,6 +99,10 @@ pub struct Cluster {
 pub struct ClusterFacts {
     /// The host whose replica is followed. With none, the rest is what was last heard.
     pub via: Option<HostId>,
+    /// How long ago that replica last answered. It does so every second.
+    pub age_ms: Option<u64>,
+    /// How many writes it has heard of and not yet applied.
+    pub lag: u64,
     pub members: Vec<Member>,
     pub hosts: Vec<Hosted<HostFact>>,
     pub containers: Vec<Hosted<ContainerFact>>,
@@ -156,6 +160,8 @@ pub struct Server {
     /// It has a stream to Flux.
     pub connected: bool,
     pub mesh_state: MeshState,
+    pub standing: Standing,
+    pub duty: Duty,
     /// It has the present firewall rules and ingress configuration.
     pub configured: bool,
     /// Why they could not be applied.
@@ -168,7 +174,7 @@ pub struct Server {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct ServerSettings {
     pub is_reachable: bool,
-    /// It can be given replicas: connected, alive in the mesh, and with a container runtime.
+    /// It can be given replicas: connected, alive in the mesh, with a container runtime, and not cordoned.
     pub is_usable: bool,
     /// Its agent offers to build.
     pub is_builder: bool,
@@ -194,4 +200,73 @@ pub struct Resource {
     pub status: String,
     pub created_at: String,
     pub updated_at: String,
+}
+
+named! {
+    /// What self-healing makes of a server. Only a lost or a degraded one's replicas are replaced.
+    Standing {
+        Present "present",
+        Missing "missing",
+        Lost "lost",
+        Degraded "degraded",
+        Parted "parted",
+        Paused "paused",
+    }
+}
+
+impl Standing {
+    /// Completes "the server ...".
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Present => "is alive in the mesh",
+            Self::Missing => "is not heard from, and has yet to be judged",
+            Self::Lost => "is lost",
+            Self::Degraded => "answers the control plane, but none of its peers",
+            Self::Parted => "is on the other side of a parted mesh, and still serves there",
+            Self::Paused => {
+                "vanished together with others, so rescheduling is paused until they return or it is drained"
+            }
+        }
+    }
+
+    pub fn is_given_up(self) -> bool {
+        matches!(self, Self::Lost | Self::Degraded)
+    }
+}
+
+named! {
+    /// Whether a server takes new replicas, only keeps those that it has, or hands them to others.
+    Duty {
+        Open "open",
+        Cordoned "cordoned",
+        Draining "draining",
+    }
+}
+
+/// What a server has yet to hand over.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Drain {
+    pub duty: Duty,
+    pub remaining: Vec<Remaining>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Remaining {
+    pub application_uuid: AppId,
+    pub application_name: String,
+    /// Why it cannot move; absent if it is about to.
+    pub obstacle: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ControlNode {
+    /// Its enrolment listener, as `host:port`.
+    pub address: String,
+    pub version: String,
+    pub is_alive: bool,
+    pub is_leader: bool,
+    /// It is the one that answered.
+    pub is_self: bool,
+    /// The leader's.
+    pub epoch: Option<u64>,
 }
