@@ -8,7 +8,7 @@ ROOT := scripts/as-root
 CARGO_TEST = $(CARGO) test --locked --workspace --no-fail-fast \
 	--config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/test-runner"]'
 
-.PHONY: build up down test test-podman5 lab lab-down lint bench
+.PHONY: build up down test test-podman5 lab lab-down lint bench chaos
 
 # Release binaries: coolmesh, flux, coold, lab and bench.
 build:
@@ -25,10 +25,11 @@ up:
 down:
 	$(ROOT) "$(BIN)/coolmesh" down
 
-# TEST=word runs only the tests with that word in their name.
+# TEST=word runs only the tests with that word in their name. Those of the control plane then run on PostgreSQL too.
 test:
 	@scripts/packages build run lab
 	$(CARGO_TEST) -- $(TEST)
+	COOLMESH_TEST_DATABASE=postgres $(CARGO_TEST) --lib -- $(or $(TEST),tests::store:: tests::access:: tests::api::)
 
 # The end-to-end tests that lean most on Podman, again on conda-forge's 5.x.
 test-podman5:
@@ -58,3 +59,9 @@ bench:
 	@scripts/packages build run lab bench
 	@$(MAKE) --no-print-directory build
 	$(ROOT) "$(BIN)/bench" $(BENCH)
+
+# CHAOS=words are passed to `lab chaos`, such as "--seed 7 --faults 50".
+chaos:
+	@scripts/packages build run lab
+	@$(MAKE) --no-print-directory build
+	$(ROOT) "$(BIN)/lab" chaos --dir "$(LAB_DIR)-chaos" $(CHAOS)

@@ -19,6 +19,7 @@ mod replication;
 mod reporting;
 mod scene;
 mod standalone;
+mod survival;
 mod user;
 mod workloads;
 

@@ -111,6 +111,8 @@ fn hosts_join_by_issued_identities_and_dial_only_the_flux_that_they_pin() -> Res
         let agent = Agent::new("host2", "host2".parse()?, flux);
         let jwt = issuer.mint("host2")?.jwt;
         eventually("host2 to connect", || agent.ok(json!({"type": "host.jwt.set", "jwt": jwt})))?;
+        let renewal = scene.on("host2", "coold")?.args(["call", r#"{"type": "host.renew"}"#]).finish()?;
+        ensure!(renewal.stderr.contains("no control plane to ask"), "{renewal:?}");
         assert_eq!(cluster.shell("host2", "cat /etc/coolify/host-jwt")?, jwt);
 
         cluster.refuses("host2", "coold join --identity host1.json", "already joined")?;

@@ -57,7 +57,8 @@ impl Scene {
     pub fn coolmesh(&self, words: &[&str]) -> Result<Command> {
         let token = self.manifest.token.as_ref().context("this lab has no control plane")?;
         let mut command = program("coolmesh")?;
-        command.env_clear().env("COOLMESH_URL", &self.manifest.controls[0].api);
+        let urls: Vec<_> = self.manifest.controls.iter().map(|control| &*control.api).collect();
+        command.env_clear().env("COOLMESH_URL", urls.join(","));
         command.env("COOLMESH_TOKEN", token.expose()).args(words);
         Ok(command)
     }

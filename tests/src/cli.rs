@@ -2,12 +2,12 @@
 
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Parser};
 use coolmesh_schema::names::Region;
 
 use crate::{
-    Kind, Lab, Layout, Options, Signal, cluster, door,
+    Kind, Lab, Layout, Options, Signal, chaos, cluster, door, drills,
     node::{enter, init},
     relay::{self, Impairment},
     state::Store,
@@ -41,6 +41,10 @@ enum Command {
         #[arg(long)]
         kill: bool,
     },
+    /// Freeze a control node's control plane, or a host's coold
+    Pause(OneNode),
+    /// Undo `pause`
+    Resume(OneNode),
     /// Part these nodes from the rest
     Cut {
         #[command(flatten)]
@@ -60,6 +64,16 @@ enum Command {
         other: Region,
         #[command(flatten)]
         impairment: Impairment,
+    },
+    /// Make a lab, do random work in it under random faults, check what is left, and remove it
+    Chaos {
+        #[command(flatten)]
+        dir: Dir,
+        /// Decides the work and the faults [default: a random one]
+        #[arg(long)]
+        seed: Option<u64>,
+        #[arg(long, default_value_t = 200)]
+        faults: usize,
     },
     /// Remove everything, even after a crash
     Down(Dir),
@@ -92,7 +106,7 @@ struct Dir {
 struct OneNode {
     #[command(flatten)]
     dir: Dir,
-    /// host1, host2, ... or control1
+    /// host1, host2, ..., control1, ... or db
     node: String,
 }
 
@@ -117,7 +131,7 @@ struct Up {
     /// Hosts take these in turn
     #[arg(long, value_delimiter = ',', default_value = "default")]
     regions: Vec<Region>,
-    /// How many control nodes
+    /// How many control nodes; with several, PostgreSQL runs on the node `db`
     #[arg(long, default_value_t = 1)]
     controls: usize,
     /// Run only Flux and `coold --no-runtime`, on loopback
@@ -167,6 +181,14 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Boot(at) => at.dir.open()?.boot(&at.node)?,
         Command::Restart { at, kill } => {
             at.dir.open()?.restart_coold(&at.node, if kill { Signal::SIGKILL } else { Signal::SIGTERM })?;
+        }
+        Command::Pause(at) => at.dir.open()?.pause(&at.node)?,
+        Command::Resume(at) => at.dir.open()?.resume(&at.node)?,
+        Command::Chaos { dir, seed, faults } => {
+            let lab = Lab::up(&dir.dir, &drills::options())?;
+            let outcome = chaos(&lab, seed.unwrap_or_else(rand::random), faults);
+            outcome.with_context(|| format!("the lab in {} is left as it is", dir.dir.display()))?;
+            lab.down()?;
         }
         Command::Cut { dir, nodes } => dir.open()?.cut(&nodes)?,
         Command::Heal(dir) => dir.open()?.heal()?,

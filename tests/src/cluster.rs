@@ -18,13 +18,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    authority,
+    authority, database,
     flux::Flux,
     http::Request,
     images,
     node::{CONTROL_DATA, COOLD_DATA, Node},
     run::Run,
-    state::{CONTROL, Role},
+    state::{CONTROL, DATABASE, Role},
     wait,
 };
 
@@ -87,7 +87,9 @@ pub fn dns(host: Node, enrolment: &Enrolment) -> SocketAddr {
 pub fn variables(node: Node) -> Vec<(&'static str, String)> {
     let Ok(control) = control_of(node) else { return Vec::new() };
     let token = root_token(control).map(|token| ("COOLMESH_TOKEN", token.expose().to_owned()));
-    [("COOLMESH_URL", format!("http://{}", api(control)))].into_iter().chain(token).collect()
+    let controls =
+        node.state.with_role(Role::Control).map(|record| format!("http://{}", api(Node { record, ..node })));
+    [("COOLMESH_URL", Vec::from_iter(controls).join(","))].into_iter().chain(token).collect()
 }
 
 fn control_of(node: Node) -> Result<Node> {
@@ -96,7 +98,18 @@ fn control_of(node: Node) -> Result<Node> {
 
 pub fn initialise(control: Node) -> Result<()> {
     let mut command = control.command("coolmesh");
-    command.args(["init", "--data-dir"]).arg(control.inside(CONTROL_DATA)).run().context("coolmesh init")?;
+    if control.name() != CONTROL {
+        let key = |node: Node| node.outside(CONTROL_DATA).join("master.key");
+        fs::create_dir_all(control.outside(CONTROL_DATA))?;
+        fs::copy(key(control_of(control)?), key(control))?;
+    }
+    let shared = control.state.node(DATABASE).map(|_| ["--database-url", database::URL]);
+    command
+        .args(["init", "--data-dir"])
+        .arg(control.inside(CONTROL_DATA))
+        .args(shared.into_iter().flatten())
+        .run()
+        .context("coolmesh init")?;
     Ok(())
 }
 
@@ -208,9 +221,15 @@ pub fn await_ready(hosts: &[Node]) -> Result<()> {
     let ids = hosts.iter().map(|host| Ok(enrolment(*host).context("a host has not joined")?.host_id));
     let ids = ids.collect::<Result<Vec<_>>>()?;
     for (host, id) in hosts.iter().zip(&ids) {
-        let flux = Flux::new(flux_socket(control_of(*host)?));
+        let controls = host.state.with_role(Role::Control).map(|record| Node { record, ..*host });
+        let controls =
+            controls.filter(|it| it.name() == CONTROL || it.daemon(Service::Flux.name()).is_some());
+        let fluxes = Vec::from_iter(controls.map(|control| Flux::new(flux_socket(control))));
         wait::until(&format!("{} to be ready", host.name()), READY_LIMIT, || {
-            let members = flux.dispatch(id, &MeshMembers {})?;
+            let mut members = Vec::new();
+            for flux in &fluxes {
+                members = flux.dispatch(id, &MeshMembers {})?;
+            }
             for (other, other_id) in hosts.iter().zip(&ids).filter(|(_, other_id)| *other_id != id) {
                 // A member's region comes from its row, so this also shows that facts have arrived.
                 let known = members.iter().find(|member| member.id == *other_id && member.region.is_some());

@@ -14,6 +14,7 @@ use coolmesh_schema::names::Region;
 
 use crate::{
     cluster::{self, Service},
+    database,
     flux::Flux,
     images,
     manifest::{Control, Host, Manifest},
@@ -109,6 +110,8 @@ impl Lab {
                 if node.state.kind == Kind::Cluster {
                     cluster::start(node, Service::ControlPlane)?;
                 }
+            } else if node.record.role == Role::Database {
+                database::start(node)?;
             } else if node.state.kind != Kind::Bare && cluster::enrolment(node).is_some() {
                 cluster::start_agent(node)?;
             }

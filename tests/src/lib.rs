@@ -5,9 +5,12 @@
 
 mod authority;
 mod cgroups;
+mod chaos;
 mod cli;
 mod cluster;
+mod database;
 mod door;
+pub mod drills;
 mod flux;
 pub mod http;
 mod images;
@@ -27,6 +30,7 @@ pub mod wait;
 
 pub use authority::{ROUTER_CERTIFICATE, ROUTER_KEY};
 pub use cgroups::Layout;
+pub use chaos::chaos;
 pub use cli::main;
 pub use cluster::Service;
 pub use flux::{Answer, Call, Flux, Pending, Streamed, Transcript};
@@ -42,4 +46,4 @@ pub use node::SYSTEM_PATH;
 pub use options::{Options, binaries};
 pub use relay::Impairment;
 pub use run::{Finished, Run};
-pub use state::{CONTROL, Kind, NET};
+pub use state::{CONTROL, DATABASE, Kind, NET};

@@ -1,6 +1,7 @@
 //! A steady stream of requests in the background, to show that a change fails none.
 
 use std::{
+    iter::Sum,
     net::SocketAddr,
     sync::{
         Arc,
@@ -89,6 +90,17 @@ impl Load {
     pub fn finish(self) -> Tally {
         drop(self.running);
         self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+impl Sum for Tally {
+    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
+        tallies.fold(Self::default(), |all, one| Self {
+            sent: all.sent + one.sent,
+            failed: all.failed + one.failed,
+            slowest: all.slowest.max(one.slowest),
+            causes: [all.causes, one.causes].concat(),
+        })
     }
 }
 

@@ -14,7 +14,7 @@ use coolmesh_schema::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::http::Request;
+use crate::http::{Reply, Request};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Manifest {
@@ -55,22 +55,50 @@ pub struct Host {
 }
 
 impl Manifest {
-    /// Calls the REST API as its root: a POST if there is a body. The answer must be a success.
+    /// Calls the REST API as its root, at a node that is well: a POST if there is a body. The answer must be a success.
     pub fn api(&self, path: &str, body: Option<&Value>) -> Result<Value> {
+        self.api_at(self.well()?, path, body, Duration::from_secs(90))
+    }
+
+    pub fn api_at(
+        &self,
+        control: &Control,
+        path: &str,
+        body: Option<&Value>,
+        patience: Duration,
+    ) -> Result<Value> {
         let (path, text) = (format!("/api/v1{path}"), body.map(Value::to_string).unwrap_or_default());
         let request = Request {
             method: if body.is_some() { "POST" } else { "GET" },
             body: text.as_bytes(),
             bearer: Some(self.token.as_ref().context("this lab has no control plane")?.expose()),
-            patience: Duration::from_secs(90),
+            patience,
             ..Request::get("lab", &path)
         };
-        let reply = request.send(self.controls[0].api.trim_start_matches("http://").parse()?)?.checked()?;
-        Ok(serde_json::from_str(&reply.body)?)
+        Ok(serde_json::from_str(&request.send(control.address()?)?.checked()?.body)?)
+    }
+
+    /// The first control node that says it is well, or the only one.
+    pub fn well(&self) -> Result<&Control> {
+        let is_well = |control: &&Control| {
+            self.controls.len() == 1 || control.health().is_ok_and(|reply| reply.status == 200)
+        };
+        self.controls.iter().find(is_well).context("no control node is well")
     }
 
     pub fn host(&self, name: &str) -> Result<&Host> {
         self.hosts.iter().find(|host| host.name == name).with_context(|| format!("{name} is not a host"))
+    }
+}
+
+impl Control {
+    pub fn health(&self) -> Result<Reply> {
+        Request { patience: Duration::from_secs(2), ..Request::get("lab", "/api/health") }
+            .send(self.address()?)
+    }
+
+    fn address(&self) -> Result<SocketAddr> {
+        Ok(self.api.trim_start_matches("http://").parse()?)
     }
 }
 

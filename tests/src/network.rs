@@ -15,7 +15,9 @@ use crate::{
 
 const LAN: &str = "198.51.100.0/24";
 pub const ROUTER: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 1);
-pub const CONTROL: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 2);
+const FIRST_CONTROL: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 2);
+pub const MAX_CONTROLS: usize = 8;
+pub const DATABASE: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 10);
 const FIRST_HOST: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 11);
 pub const MAX_HOSTS: usize = 240;
 /// Each host behind NAT has a /24 of these.
@@ -36,6 +38,10 @@ const NAT_RULES: &str = "table ip nat {
 
 pub fn host_address(index: usize) -> Ipv4Addr {
     Ipv4Addr::from_bits(FIRST_HOST.to_bits() + u32::try_from(index).expect("the hosts are counted first"))
+}
+
+pub fn control_address(index: usize) -> Ipv4Addr {
+    Ipv4Addr::from_bits(FIRST_CONTROL.to_bits() + u32::try_from(index).expect("the nodes are counted first"))
 }
 
 pub fn private_address(index: usize) -> Ipv4Addr {

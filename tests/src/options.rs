@@ -73,7 +73,11 @@ impl Options {
     }
 
     pub(crate) fn check(&self, binaries: &Path) -> Result<()> {
-        ensure!(self.controls == 1, "a lab has one control node: the control plane does not run on several");
+        let most_controls = if self.kind == Kind::Cluster { network::MAX_CONTROLS } else { 1 };
+        ensure!(
+            (1..=most_controls).contains(&self.controls),
+            "a lab of this kind has 1 to {most_controls} control nodes"
+        );
         ensure!(
             (1..=network::MAX_HOSTS).contains(&self.hosts),
             "a lab has 1 to {} hosts",

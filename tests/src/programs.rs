@@ -3,7 +3,10 @@
 use std::{fs, io, os::unix::fs::DirBuilderExt, process::Stdio};
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::signal::Signal;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 
 use crate::{
     Lab,
@@ -35,6 +38,24 @@ impl Lab {
 
     pub fn stop_daemon(&self, node: &str, name: &str, signal: Signal) -> Result<()> {
         self.with_node(node, |node| node.daemon(name).map_or(Ok(()), |found| found.end(signal)))
+    }
+
+    /// Freezes `coolmesh serve` on a control node, or coold on a host, until [`Lab::resume`].
+    pub fn pause(&self, node: &str) -> Result<()> {
+        self.signal(node, Signal::SIGSTOP)
+    }
+
+    pub fn resume(&self, node: &str) -> Result<()> {
+        self.signal(node, Signal::SIGCONT)
+    }
+
+    fn signal(&self, name: &str, signal: Signal) -> Result<()> {
+        self.with_node(name, |node| {
+            let found = node.daemon(Service::ControlPlane.name()).or_else(|| node.coold());
+            let found =
+                found.with_context(|| format!("neither the control plane nor coold runs on {name}"))?;
+            Ok(kill(Pid::from_raw(found.pid), signal)?)
+        })
     }
 
     /// Signals coold alone, and returns once it has ended.

@@ -15,7 +15,7 @@ use crate::{
     Lab,
     cgroups::Cgroups,
     cluster::{self, PORTS_PER_NODE, Service},
-    door, images, network,
+    database, door, images, network,
     node::Node,
     options::{Options, binaries},
     state::{self, CONTROL, Kind, NET, Place, Role, State, Store},
@@ -78,14 +78,20 @@ impl Lab {
             cgroups.create_lab()?;
             self.start_new(&self.add_node(Place::Net)?)?;
         }
-        let control = (state.kind != Kind::Bare).then(|| self.add_node(Place::Control)).transpose()?;
+        let database = repeat_n(Place::Database, usize::from(options.controls > 1));
+        let controls = repeat_n(Place::Control, if state.kind == Kind::Bare { 0 } else { options.controls });
+        let controls =
+            database.chain(controls).map(|place| self.add_node(place)).collect::<Result<Vec<_>>>()?;
         let places = repeat_n(Place::Host, options.hosts - options.nat);
         let places = places.chain(repeat_n(Place::HostBehindNat, options.nat));
         let hosts = places.map(|place| self.add_node(place)).collect::<Result<Vec<_>>>()?;
         options.settings.iter().try_for_each(|(host, settings)| self.configure(host, settings))?;
-        let registry = state.cgroups.is_some().then(|| NET.to_owned());
-        wait::each(registry.iter().chain(&control).chain(&hosts), |name| {
-            if name == NET { self.with_node(NET, images::serve) } else { self.start_new(name) }
+        let registry = Vec::from_iter(state.cgroups.is_some().then(|| NET.to_owned()));
+        // The database and the control nodes each need the one before.
+        wait::each([&registry[..], &controls].into_iter().chain(hosts.chunks(1)), |names| {
+            names.iter().try_for_each(|name| {
+                if name == NET { self.with_node(NET, images::serve) } else { self.start_new(name) }
+            })
         })?;
         self.join(&hosts)
     }
@@ -140,6 +146,9 @@ impl Lab {
             if node.is_isolated() {
                 node.power_on()?;
                 network::plug(node)?;
+            }
+            if role == Role::Database {
+                return database::initialise(node).and_then(|()| database::start(node));
             }
             if node.is_isolated() && !role.is_router() {
                 let port = if role == Role::Control { cluster::API_PORT } else { 80 };

@@ -21,6 +21,8 @@ use crate::{cgroups::Cgroups, network, wait};
 /// The node that routes between the others and holds the registry.
 pub const NET: &str = "net";
 pub const CONTROL: &str = "control1";
+/// The node with PostgreSQL, in a lab that has several control nodes.
+pub const DATABASE: &str = "db";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -62,6 +64,7 @@ pub enum Role {
     /// The router of one host.
     Nat,
     Control,
+    Database,
     Host,
 }
 
@@ -129,13 +132,17 @@ impl State {
         self.cuts.iter().any(|cut| cut.contains(&one.lan_address()) != cut.contains(&other.lan_address()))
     }
 
-    /// Names and places one more node. Hosts take the regions in turn; the rest are in the first.
+    /// Names and places one more node. Hosts take the regions in turn, as do control nodes; the rest are in the first.
     pub fn add_node(&mut self, place: Place) -> Result<&mut NodeRecord> {
         let hosts = self.with_role(Role::Host).count();
         ensure!(hosts < network::MAX_HOSTS, "a lab holds at most {} hosts", network::MAX_HOSTS);
         let (name, role, address, turn) = match place {
             Place::Net => (NET.into(), Role::Net, network::ROUTER, 0),
-            Place::Control => (CONTROL.into(), Role::Control, network::CONTROL, 0),
+            Place::Control => {
+                let index = self.with_role(Role::Control).count();
+                (format!("control{}", index + 1), Role::Control, network::control_address(index), index)
+            }
+            Place::Database => (DATABASE.into(), Role::Database, network::DATABASE, 0),
             Place::Host | Place::HostBehindNat => {
                 (format!("host{}", hosts + 1), Role::Host, network::host_address(hosts), hosts)
             }
@@ -159,6 +166,7 @@ impl State {
 pub enum Place {
     Net,
     Control,
+    Database,
     Host,
     HostBehindNat,
 }

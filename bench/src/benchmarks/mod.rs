@@ -7,6 +7,7 @@ mod churn;
 mod containers;
 mod dns;
 mod failure;
+mod faults;
 mod footprint;
 mod idle;
 mod log;
@@ -68,6 +69,8 @@ pub enum Benchmark {
     Planning,
     /// Idle memory of all three programs (needs root)
     Footprint,
+    /// The loss of the leader, the control plane, a host and a region, under load (needs root)
+    Faults,
 }
 
 impl Benchmark {
@@ -90,6 +93,7 @@ impl Benchmark {
             Self::Startup => startup::run(setup),
             Self::Planning => planning::run(),
             Self::Footprint => footprint::run(setup),
+            Self::Faults => faults::run(setup),
         }
     }
 }
@@ -131,6 +135,9 @@ pub struct Sizes {
     startups: usize,
     /// A multiple of three.
     apps: usize,
+    /// At how many of a deployment's steps the leader loses power.
+    takeovers: usize,
+    partition: Duration,
 }
 
 impl Sizes {
@@ -153,6 +160,8 @@ impl Sizes {
         rollbacks: 5,
         startups: 11,
         apps: 30,
+        takeovers: 8,
+        partition: Duration::from_secs(60),
     };
     pub const QUICK: Self = Self {
         nodes: 5,
@@ -173,6 +182,8 @@ impl Sizes {
         rollbacks: 1,
         startups: 3,
         apps: 6,
+        takeovers: 1,
+        partition: Duration::from_secs(15),
     };
 }
 

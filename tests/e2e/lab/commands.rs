@@ -56,7 +56,7 @@ fn bad_requests_are_refused_with_their_cause() -> Result<()> {
     };
     {
         let (_turn, dir) = (take_turn()?, folder()?);
-        refused(&dir, &["up", "--controls", "2"], "one control node")?;
+        refused(&dir, &["up", "--controls", "9"], "1 to 8 control nodes")?;
         refused(&dir, &["up", "--hosts", "0"], "1 to 240 hosts")?;
         refused(&dir, &["up", "--hosts", "2", "--nat", "2"], "at least one host must be left outside NAT")?;
         refused(&dir, &["up", "--mesh-only", "--nat", "1"], "a mesh-only lab has no NAT")?;
