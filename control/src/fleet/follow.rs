@@ -30,10 +30,16 @@ const NEARER: Duration = Duration::from_millis(20);
 /// What a replica said of itself.
 struct Report {
     host: HostId,
-    /// How many of the connected hosts it hears.
-    heard: usize,
+    heard: Heard,
     lag: u64,
     round_trip: Duration,
+}
+
+/// How many hosts a replica hears. Those that can be commanded count first, and the rest break a tie.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Heard {
+    connected: usize,
+    all: usize,
 }
 
 pub async fn follow(context: Context, view: SharedView) {
@@ -126,15 +132,13 @@ async fn ask(context: &Context, view: &SharedView, host: HostId) -> Option<Repor
     })
 }
 
-fn heard<'a>(view: &View, members: impl IntoIterator<Item = &'a Member>) -> usize {
-    members
-        .into_iter()
-        .filter(|member| member.state == MemberState::Alive && view.is_connected(&member.id))
-        .count()
+fn heard<'a>(view: &View, members: impl IntoIterator<Item = &'a Member>) -> Heard {
+    let alive: Vec<_> = members.into_iter().filter(|member| member.state == MemberState::Alive).collect();
+    Heard { connected: alive.iter().filter(|member| view.is_connected(&member.id)).count(), all: alive.len() }
 }
 
-fn is_most(view: &View, hosts: usize) -> bool {
-    hosts * 2 > view.connected().count()
+fn is_most(view: &View, heard: Heard) -> bool {
+    heard.connected * 2 > view.connected().count()
 }
 
 async fn watch(context: &Context, view: &SharedView, host: &HostId) -> CallError {

@@ -82,7 +82,8 @@ async fn a_rollout_resolves_the_tag_once_and_confirms_each_change_everywhere_bef
     assert!(world.asked("ingress.apply").is_empty(), "a rollout reloads no proxy, even for a new port");
 
     let verbs = world.received.iter().map(|(_, command)| command.verb());
-    let verbs = verbs.filter(|verb| !matches!(*verb, "mesh.watch" | "firewall.list" | "builds.prune"));
+    let upkeep = ["mesh.watch", "mesh.members", "firewall.list", "builds.prune", "host.info", "host.renew"];
+    let verbs = verbs.filter(|verb| !upkeep.contains(verb));
     let verbs: Vec<_> = verbs.skip_while(|verb| *verb != "services.register").collect();
     let expected =
         ["services.register", "mesh.wait", "services.unregister", "mesh.wait"].map(|verb| [verb; 3]);

@@ -2,25 +2,71 @@
 
 use std::{process::Command, time::Duration};
 
-use coolmesh_schema::primitives::FirewallAllow;
+use coolmesh_schema::{names::HostId, primitives::FirewallAllow};
 use serde_json::json;
 
-use super::harness::{Plane, eventually, text};
+use super::{
+    harness::{Plane, eventually, text},
+    world::Host,
+};
+
+impl Plane {
+    /// The path of the cluster's facts, and the host that they come from.
+    async fn followed(&self) -> (String, HostId) {
+        let path = format!("/clusters/{}/facts", text(&self.get("/clusters").await[0]["uuid"]));
+        eventually("a replica is followed", async || self.get(&path).await["via"].is_string()).await;
+        let via = text(&self.get(&path).await["via"]).parse().unwrap();
+        (path, via)
+    }
+}
+
+#[tokio::test]
+async fn a_replica_that_lags_or_is_far_away_is_left_for_a_better_one() {
+    let (mut plane, _) = Plane::with_hosts().await;
+    plane.timing.slow_tick = Duration::from_millis(200);
+    plane.restart().await;
+    let flaws: [(_, fn(&mut Host)); 2] =
+        [("lags", |host| host.lag = 7), ("is far away", |host| host.distance = Duration::from_millis(300))];
+    for (flaw, cause) in flaws {
+        let (path, followed) = plane.followed().await;
+        plane.hosts.edit(&followed, cause);
+        eventually(&format!("the one that {flaw} is left"), async || {
+            plane.get(&path).await["via"].as_str().is_some_and(|now| now != followed.as_str())
+        })
+        .await;
+        assert_eq!(plane.get(&path).await["lag"], 0);
+        plane.hosts.edit(&followed, |host| host.lag = 0);
+    }
+}
 
 #[tokio::test]
 async fn facts_come_from_one_replica_and_from_another_when_it_goes() {
-    let (plane, hosts) = Plane::with_hosts().await;
+    let (plane, _) = Plane::with_hosts().await;
     plane.deploy(json!({})).await;
-    let path = format!("/clusters/{}/facts", text(&plane.get("/clusters").await[0]["uuid"]));
-    assert_eq!(plane.hosts.lock().asked("mesh.watch"), [hosts[0].clone()].into());
+    let (path, first) = plane.followed().await;
+    plane.hosts.lock().received.clear();
+    plane.deploy(json!({})).await;
+    assert_eq!(plane.hosts.lock().asked("mesh.watch"), [first.clone()].into());
 
-    plane.power(&hosts[0], false).await;
+    plane.power(&first, false).await;
     let facts = plane.get(&path).await;
     assert_eq!(plane.hosts.lock().asked("mesh.watch").len(), 2);
-    assert!(facts["via"].is_string() && facts["via"] != json!(hosts[0]));
+    assert!(facts["via"].is_string() && facts["via"] != json!(first));
     let containers = facts["containers"].as_array().unwrap();
     assert_eq!(containers.len(), 3);
-    assert!(containers.iter().all(|fact| fact["host_alive"] == (fact["host_id"] != json!(hosts[0]))));
+    assert!(containers.iter().all(|fact| fact["host_alive"] == (fact["host_id"] != json!(first))));
+}
+
+#[tokio::test]
+async fn a_lone_replica_is_left_for_one_whose_peers_have_no_stream() {
+    let (plane, hosts) = Plane::with_hosts().await;
+    plane.hosts.edit(&hosts[1], |host| host.is_connected = false);
+    plane.hosts.edit(&hosts[0], |host| host.is_alive = false);
+    eventually("the one is down, and not the two", async || {
+        let servers = plane.get("/servers").await;
+        (0..3).map(|index| text(&servers[index]["mesh_state"])).eq(["down", "alive", "alive"])
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -148,6 +148,10 @@ async fn dispatch(State(hosts): State<Hosts>, Json(request): Json<Dispatch>) -> 
         (status, Json(json!({"request_id": request_id, "status": "error", "message": message, "kind": kind})))
     };
     let command = Command::parse(command.get().as_bytes()).expect("the control plane sends valid commands");
+    let distance = hosts.lock().hosts.get(&host).map(|host| host.distance);
+    if let Some(distance) = distance.filter(|distance| !distance.is_zero()) {
+        tokio::time::sleep(distance).await;
+    }
     if let Command::MeshWatch(MeshWatch { cursor: Some(cursor), wait_ms }) = &command {
         let mut version = hosts.version.subscribe();
         let changed = version.wait_for(|version| version.to_string() != cursor.0);

@@ -1,6 +1,9 @@
 //! Hosts that keep images, containers, rules and facts as coold does.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use coolmesh_schema::{
     facts::*,
@@ -17,6 +20,10 @@ pub struct Host {
     pub is_connected: bool,
     pub is_alive: bool,
     pub is_disk_full: bool,
+    /// How far its replica is behind each member.
+    pub lag: u64,
+    /// Added to every call.
+    pub distance: Duration,
     pub requests: BTreeMap<ContainerName, ContainersCreate>,
     pub containers: BTreeMap<ContainerName, ContainerFact>,
     pub endpoints: BTreeMap<String, EndpointFact>,
@@ -258,7 +265,7 @@ impl World {
             region: None,
             address: None,
             round_trip_us: None,
-            lag: 0,
+            lag: self.hosts[via].lag,
         });
         let (changes, members) = (changes.collect(), members.collect());
         WatchPage { cursor: Cursor(version.to_string()), snapshot: true, gap: false, changes, members }
