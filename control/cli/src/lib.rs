@@ -119,7 +119,7 @@ fn report(error: &anyhow::Error, context: &Context) -> u8 {
     if let Some(Exit(status)) = error.downcast_ref() {
         return *status;
     }
-    let message = format!("{error:#}");
+    let message = text::causes(error);
     if console.json {
         let mut object = json!({"error": message});
         if let Some(ApiError::Refused { status, answer }) = error.downcast_ref() {

@@ -121,6 +121,13 @@ fn drives_terminal(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// An error with its causes, each once: some libraries' errors quote their own source.
+pub fn causes(error: &anyhow::Error) -> String {
+    let mut causes: Vec<_> = error.chain().map(ToString::to_string).collect();
+    causes.dedup_by(|cause, outer| outer.ends_with(cause.as_str()));
+    causes.join(": ")
+}
+
 /// "1 server", "2 servers".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
@@ -159,6 +166,12 @@ mod tests {
     fn a_table_aligns_and_a_cell_cannot_break_its_row() {
         let rows = [vec![Cell::plain("a\nb"), Cell::plain("")], vec![Cell::plain("é"), Cell::plain(2)]];
         assert_eq!(Palette { colour: false }.table(&["N", "V"], rows), "N     V\na\\nb  -\né     2");
+    }
+
+    #[test]
+    fn a_cause_that_its_error_quotes_is_given_once() {
+        let error = anyhow::anyhow!("refused").context("no connection: refused").context("cannot open it");
+        assert_eq!(causes(&error), "cannot open it: no connection: refused");
     }
 
     #[test]
