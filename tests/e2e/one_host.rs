@@ -141,7 +141,7 @@ fn survey(scene: &Scene) -> Result<Vec<String>> {
         podman network ls --format 'network {{.Name}}'
         podman images --format 'image {{.Repository}}'
         find /var/lib /run /etc -iname '*cool*' -not -path '/run/lab/*' -prune
-        ps -e -o comm= | sed 's/^/process /'
+        printf 'process %s\n' $(ps -e -o comm=)
     "#;
     Ok(scene.shell(HOST, script)?.lines().map(|line| line.trim().to_owned()).collect())
 }
