@@ -25,13 +25,13 @@ impl Folder<'_> {
         DirBuilder::new().recursive(true).mode(0o700).create(&flux).with_context(|| cannot("make", &flux))
     }
 
-    /// Holds off any other change to the folder's keys until the file is dropped.
-    pub fn lock(self) -> anyhow::Result<File> {
+    /// Holds off any other change to the folder's keys until it is dropped.
+    pub fn lock(self) -> anyhow::Result<Lock> {
         let lock = File::open(self.0).with_context(|| cannot("open", self.0))?;
         if lock.try_lock().is_err() {
             bail!("{} is being initialised or backed up, or its master key rotated", self.0.display());
         }
-        Ok(lock)
+        Ok(Lock(lock))
     }
 
     pub fn master_key(self) -> PathBuf {
@@ -78,6 +78,15 @@ impl Folder<'_> {
             Location::Postgres(url) => write(&self.0.join(DATABASE_URL), url.expose()),
             Location::Sqlite(_) => Ok(()),
         }
+    }
+}
+
+pub struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing is not enough: a child that another thread is starting has a copy of the descriptor.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
     }
 }
 

@@ -81,15 +81,20 @@ pub async fn serve(options: ServeOptions, shutdown: impl Future<Output = ()>) ->
         (Timing { grace: options.grace, ..Timing::default() }, std::pin::pin!(shutdown));
     let (mut reported, mut excuse) = (String::new(), JoinSet::new());
     // After a power cut, the database's machine may be the slower to boot.
-    let opened = loop {
-        let opened = tokio::select! {
+    let bound = loop {
+        let attempt = async {
+            let opened = setup::open(&options.data_dir).await?;
+            excuse.shutdown().await;
+            Bound::new(options.clone(), timing, opened).await
+        };
+        let bound = tokio::select! {
             biased;
-            opened = setup::open(&options.data_dir) => opened,
+            bound = attempt => bound,
             () = &mut shutdown, if !reported.is_empty() => return Ok(()),
         };
-        let cause = match opened {
+        let cause = match bound {
             Err(error) if is_database_away(&error) => format!("{error:#}"),
-            opened => break opened?,
+            bound => break bound?,
         };
         if excuse.is_empty() {
             let router = axum::Router::new().fallback(async || Error::DatabaseAway);
@@ -104,8 +109,7 @@ pub async fn serve(options: ServeOptions, shutdown: impl Future<Output = ()>) ->
         }
         sleep(timing.poll * 2).await;
     };
-    excuse.shutdown().await;
-    Bound::new(options, timing, opened).await?.run(shutdown).await
+    bound.run(shutdown).await
 }
 
 fn is_database_away(error: &anyhow::Error) -> bool {
@@ -126,7 +130,7 @@ impl Bound {
         let enrolment = bind("enrolment", options.enrolment_listen).await?;
         let address = format!("{host}:{}", enrolment.local_addr()?.port());
         // Only with the ports in hand, so that a second start by mistake does not depose the first.
-        store.enlist(&address, &format!("{host}:{}", options.flux_port)).await?;
+        store.enlist(&address, &format!("{host}:{}", options.flux_port), timing.lease).await?;
         let roll = watch::Sender::new(store.beat(timing.lease).await?.0);
         let peering = Peering::new(&keys.flux_ca)?;
         let context = Context {

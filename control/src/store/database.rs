@@ -118,7 +118,8 @@ fn postgres(name: String, abandoned_after: &'static str, more: &'static str) -> 
         .after_connect(move |connection, _| {
             let settings = "SELECT set_config('application_name', $1, false),
                 set_config('idle_in_transaction_session_timeout', $2, false),
-                set_config('tcp_keepalives_idle', '30', false)";
+                set_config('tcp_keepalives_idle', '30', false),
+                set_config('tcp_keepalives_interval', '2', false)";
             let settings = sqlx::query(settings).bind(name.clone()).bind(abandoned_after);
             Box::pin(async move {
                 require_primary(connection).await?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use coolmesh_schema::{VERSION, fence::Fence};
 use serde::Deserialize;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{Store, Tx, database::SIGN_OF_LIFE};
 use crate::{
@@ -69,8 +69,20 @@ impl Roll {
 
 impl Store {
     /// Makes this run the node at that address. On SQLite it is then the only one.
-    pub async fn enlist(&self, address: &str, flux_address: &str) -> Result<()> {
-        let mut tx = self.write().await?;
+    pub async fn enlist(&self, address: &str, flux_address: &str, lease: Duration) -> Result<()> {
+        // A dead node may have left a write open, and there may be no other node whose beat would end it.
+        let clear_the_way = async {
+            loop {
+                sleep(lease / 10).await;
+                if let Err(error) = self.beat(lease).await {
+                    return error;
+                }
+            }
+        };
+        let mut tx = tokio::select! {
+            tx = self.write() => tx?,
+            error = clear_the_way, if self.is_shared() => return Err(error),
+        };
         if !self.is_shared() {
             tx.run("DELETE FROM control_nodes", &[]).await?;
         }

@@ -9,7 +9,7 @@ use super::{
     postgres::Postgres,
     webhooks::{Hook, push},
 };
-use crate::{api::types::State, flux::PEER_NAME, init, vault::Vault};
+use crate::{api::types::State, flux::PEER_NAME, init, setup, vault::Vault};
 
 impl Plane {
     async fn leads(&self) {
@@ -101,6 +101,20 @@ async fn a_leader_that_was_replaced_can_write_nothing() {
         term.write().await.is_err_and(|it| it.to_string().contains("no longer leads"))
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_node_starts_although_a_dead_one_has_left_a_write_open() {
+    let mut plane = Plane::on(Some(Postgres::new())).await;
+    let data_dir = plane.context().data_dir.clone();
+    plane.stop().await;
+    let (dead, _) = setup::open(&data_dir).await.unwrap();
+    dead.enlist("192.0.2.9:6444", "192.0.2.9:6443", plane.timing.lease).await.unwrap();
+    let abandoned = dead.write().await.unwrap();
+
+    plane.start().await;
+    plane.leads().await;
+    assert!(abandoned.commit().await.is_err());
 }
 
 #[tokio::test]
