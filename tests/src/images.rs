@@ -35,7 +35,7 @@ pub const WEB_PAGE: &str = "Hello from the coolmesh lab\n";
 /// A script for the web image. It listens only after a while, takes 3 s over `/cgi-bin/slow`, and on SIGTERM
 /// lets its requests finish.
 pub const GRACEFUL_SERVER: &str = r##"printf "#!/bin/sh\nsleep 3; echo; echo done" >/www/cgi-bin/slow; chmod +x /www/cgi-bin/slow
-    sleep 0.5; httpd -f -p 0.0.0.0:80 -h /www & trap "kill $!; while pgrep httpd; do sleep 0.1; done; exit" TERM; wait"##;
+    sleep 0.5; httpd -f -p 0.0.0.0:80 -h /www & trap "kill $!; while pidof httpd; do sleep 0.1; done; exit" TERM; wait"##;
 
 const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 

@@ -46,10 +46,11 @@ impl Load {
     }
 
     /// Keeps a slow request to a [`GRACEFUL_SERVER`](crate::GRACEFUL_SERVER) in flight, and wants all of its answer.
-    pub fn slow(address: SocketAddr, host: &str, deadline: Duration) -> Self {
+    /// The ingress repeats a `GET` that is cut off, so only a `POST` shows that none was.
+    pub fn slow(method: &'static str, address: SocketAddr, host: &str, deadline: Duration) -> Self {
         let host = host.to_owned();
         Self::start(deadline, move || {
-            let reply = Request { patience: deadline, ..Request::get(&host, "/cgi-bin/slow") }
+            let reply = Request { method, patience: deadline, ..Request::get(&host, "/cgi-bin/slow") }
                 .send(address)?
                 .checked()?;
             ensure!(reply.body == "done\n", "it was cut off");

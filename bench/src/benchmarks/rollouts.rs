@@ -27,7 +27,7 @@ pub fn run(setup: &Setup) -> Result<Vec<Check>> {
         apps::finish(&lab, &first)?;
         let rollback = format!("/applications/{}/rollback", first["uuid"].as_str().context("it has no uuid")?);
         let ingresses = lab.hosts.iter().filter_map(|host| host.ingress);
-        let loads: Vec<_> = ingresses.map(|at| [Load::http(at, "web.test", DEADLINE), Load::slow(at, "web.test", SLOW_DEADLINE)]).collect();
+        let loads: Vec<_> = ingresses.map(|at| [Load::http(at, "web.test", DEADLINE), Load::slow("POST", at, "web.test", SLOW_DEADLINE)]).collect();
 
         let (rollbacks, mut seconds) = (setup.sizes.rollbacks, Vec::new());
         for number in 1..=rollbacks * ROLLOUTS_PER_ROLLBACK {

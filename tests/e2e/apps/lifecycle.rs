@@ -25,7 +25,10 @@ fn a_rollout_a_failed_one_a_rollback_and_scaling_fail_no_request() -> Result<()>
         scene.cli(&deploy(&format!("-e MESSAGE=one -- sh -c '{GRACEFUL_SERVER}'")))?;
         let (deadline, mut loads) = (Duration::from_secs(30), Vec::new());
         for ingress in scene.manifest.hosts.iter().filter_map(|host| host.ingress) {
-            loads.extend([Load::http(ingress, DOMAIN, deadline), Load::slow(ingress, DOMAIN, deadline)]);
+            loads.extend([
+                Load::http(ingress, DOMAIN, deadline),
+                Load::slow("POST", ingress, DOMAIN, deadline),
+            ]);
         }
         scene.cli(&deploy("-e MESSAGE=two"))?;
         let second = scene.containers()?;

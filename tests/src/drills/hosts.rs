@@ -38,7 +38,7 @@ impl Drill {
         let (neighbour, lost, others) = (HOSTS[0], HOSTS[1], [HOSTS[0], HOSTS[2], HOSTS[3]]);
         let ingress = self.ingress(neighbour)?;
         let ((replaced_in, later, slow), requests) = self.under_load(&others, || {
-            let slow = Vec::from_iter((0..SLOW_LOADS).map(|_| Load::slow(ingress, DOMAIN, DEADLINE)));
+            let slow = Vec::from_iter((0..SLOW_LOADS).map(|_| Load::slow("GET", ingress, DOMAIN, DEADLINE)));
             slow.iter().try_for_each(|load| load.await_more(1))?;
             let cut = Instant::now();
             self.lab.off(lost)?;
