@@ -103,6 +103,14 @@ fn a_rule_opens_one_way_to_one_port_until_it_is_revoked() -> Result<()> {
             b.hostname,
             "a draining endpoint is still reached"
         );
+        let stage = |id: &str, container: &str| {
+            let endpoint =
+                json!({"id": id, "service": "web", "namespace": "shop", "port": 80, "container": container});
+            host.ok(json!({"type": "services.register", "endpoints": [endpoint], "stage": true}))
+        };
+        stage("a", "a")?;
+        stage("new", "b")?;
+        assert_eq!(lookup(host, "web")?, [addresses[0].to_string()], "staging changes no answer");
 
         assert_eq!(host.call::<FirewallList>(json!({"namespace": "shop"}))?.len(), 1);
         host.call::<FirewallRevoke>(json!({"id": "r"}))?;

@@ -112,7 +112,7 @@ impl Cluster for Coolmesh {
             })
         };
         let endpoints = endpoints.iter().map(registration).collect::<Result<_>>()?;
-        self.flux.dispatch(&self.nodes[node].id, &ServicesRegister { endpoints }).map(drop)
+        self.flux.dispatch(&self.nodes[node].id, &ServicesRegister { endpoints, stage: false }).map(drop)
     }
 
     fn sees(&self, node: usize, endpoint: Endpoint) -> Result<bool> {

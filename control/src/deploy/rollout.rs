@@ -70,6 +70,9 @@ impl Step<'_> {
         })
         .await?;
         self.require_health().await?;
+        if self.earlier.is_some() {
+            self.stage(new, &batch.new).await?;
+        }
         self.confirm(self.register(new, &batch.new).await?).await?;
         if new.spec.port().is_some() {
             let routed = urls.map(|urls| format!(" and at {}", urls.replace(',', ", "))).unwrap_or_default();

@@ -23,9 +23,24 @@ impl Step<'_> {
         owner: &Deployment,
         replicas: &[Placement],
     ) -> Attempt<Vec<Position>> {
+        self.publish(owner, replicas, false).await
+    }
+
+    /// Opens every firewall to them. DNS follows a new endpoint sooner than a firewall does, and a request
+    /// sent in between would wait out a whole dial.
+    pub(super) async fn stage(&self, owner: &Deployment, replicas: &[Placement]) -> Attempt {
+        self.confirm(self.publish(owner, replicas, true).await?).await
+    }
+
+    async fn publish(
+        &self,
+        owner: &Deployment,
+        replicas: &[Placement],
+        stage: bool,
+    ) -> Attempt<Vec<Position>> {
         let requests = by_host(replicas, |replica| registration(owner, replica));
         all(requests.into_iter().map(|(host, endpoints)| async move {
-            let written = self.send(&host, &ServicesRegister { endpoints }, CALL).await;
+            let written = self.send(&host, &ServicesRegister { endpoints, stage }, CALL).await;
             Ok(written.map_err(|error| self.halt("register endpoints", &host, &error))?.position)
         }))
         .await

@@ -171,7 +171,10 @@ async fn restore(
 ) -> Result<(), CallError> {
     context.flux.call(&replica.host, &ContainersStart { id: replica.container.clone() }, CALL).await?;
     if let Some(endpoint) = endpoint {
-        context.flux.call(&replica.host, &ServicesRegister { endpoints: vec![endpoint] }, CALL).await?;
+        context
+            .flux
+            .call(&replica.host, &ServicesRegister { endpoints: vec![endpoint], stage: false }, CALL)
+            .await?;
     }
     Ok(())
 }

@@ -85,10 +85,15 @@ async fn a_rollout_resolves_the_tag_once_and_confirms_each_change_everywhere_bef
     let upkeep = ["mesh.watch", "mesh.members", "firewall.list", "builds.prune", "host.info", "host.renew"];
     let verbs = verbs.filter(|verb| !upkeep.contains(verb));
     let verbs: Vec<_> = verbs.skip_while(|verb| *verb != "services.register").collect();
-    let expected =
-        ["services.register", "mesh.wait", "services.unregister", "mesh.wait"].map(|verb| [verb; 3]);
-    assert_eq!(verbs[..12], *expected.as_flattened());
-    assert_eq!(verbs[12], "containers.stop");
+    let changes = ["services.register", "services.register", "services.unregister"];
+    let expected = changes.map(|verb| [[verb; 3], ["mesh.wait"; 3]]);
+    assert_eq!(verbs[..18], *expected.as_flattened().as_flattened());
+    assert_eq!(verbs[18], "containers.stop");
+    let staged = world.received.iter().filter_map(|(_, command)| match command {
+        Command::ServicesRegister(register) => Some(register.stage),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(staged), [true, true, true, false, false, false]);
 }
 
 #[tokio::test]

@@ -201,10 +201,12 @@ impl World {
         }
         let host = self.hosts.get_mut(id)?;
         match command {
-            Command::ServicesRegister(ServicesRegister { endpoints }) => {
+            Command::ServicesRegister(ServicesRegister { endpoints, stage }) => {
                 for endpoint in endpoints {
                     let container = host.containers.get(endpoint.container.as_ref()?)?;
-                    host.endpoints.insert(endpoint.id.to_string(), registered(endpoint, container));
+                    let id = endpoint.id.to_string();
+                    let draining = stage && host.endpoints.get(&id).is_none_or(|known| known.draining);
+                    host.endpoints.insert(id, EndpointFact { draining, ..registered(endpoint, container) });
                 }
             }
             Command::ServicesUnregister(ServicesUnregister { ids, drain }) => {

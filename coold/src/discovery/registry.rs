@@ -138,19 +138,25 @@ impl Registry {
         for registration in &request.endpoints {
             state.check_container(registration)?;
         }
+        let serving: BTreeSet<_> = if request.stage {
+            let view = self.mesh.view().read();
+            view.endpoints_of(self.mesh.id()).filter(|row| !row.draining).map(|row| row.id.clone()).collect()
+        } else {
+            BTreeSet::new()
+        };
+        let is_draining = |it: &Registration| request.stage && !serving.contains(&it.id);
         let (tracked, plain): (Vec<_>, Vec<_>) =
             request.endpoints.iter().partition(|it| it.container.is_some() || it.probe.is_some());
-        let store = |all: &mut BTreeMap<_, _>| {
-            plain.iter().for_each(|it| drop(all.remove(&it.id)));
-            all.extend(
-                tracked
-                    .iter()
-                    .map(|&it| (it.id.clone(), Tracked { registration: it.clone(), draining: false })),
-            );
-        };
+        let store =
+            |all: &mut BTreeMap<_, _>| {
+                plain.iter().for_each(|it| drop(all.remove(&it.id)));
+                all.extend(tracked.iter().map(|&it| {
+                    (it.id.clone(), Tracked { registration: it.clone(), draining: is_draining(it) })
+                }));
+            };
         state.tracked.update(store).await?;
         state.match_address_probes(|_| false, &self.verdict_changed);
-        let rows = plain.iter().filter_map(|it| Some(endpoint(it, it.address?, true, false)));
+        let rows = plain.iter().filter_map(|it| Some(endpoint(it, it.address?, true, is_draining(it))));
         self.written(&state, rows.map(|row| Change::Put(Fact::Endpoint(row))).collect()).await
     }
 

@@ -18,6 +18,9 @@ pub const MAX_WAIT_MS: u64 = 600_000;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ServicesRegister {
     pub endpoints: Vec<Registration>,
+    /// New ones start out draining, so that firewalls can open before DNS gives them out. Others stay as they are.
+    #[serde(default)]
+    pub stage: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -20,7 +20,10 @@ fn a_mesh_only_lab_replicates_on_loopback_and_keeps_its_manifest_current() -> Re
         assert_eq!(scene.pid(Service::ControlPlane)?, None);
         let (flux, first) = (scene.flux()?, scene.manifest.host("host1")?);
         let endpoint = json!({"id": "e", "service": "db", "namespace": "default", "port": 5432, "address": "203.0.113.7"});
-        flux.dispatch(first.id()?, &ServicesRegister { endpoints: vec![serde_json::from_value(endpoint)?] })?;
+        flux.dispatch(
+            first.id()?,
+            &ServicesRegister { endpoints: vec![serde_json::from_value(endpoint)?], stage: false },
+        )?;
         let await_records = |host: &str, expected: &[&str]| {
             let lookup = DnsLookup { name: "db.default.coolify.internal".into(), record: None };
             wait::until(&format!("{expected:?} on {host}"), PATIENCE, || {
