@@ -17,7 +17,7 @@ use crate::{
     store::{Roll, Store},
 };
 
-/// Ten to a lease. It is also how soon a node hears of another's commit.
+/// Eight to a lease. It is also how soon a node hears of another's commit.
 const BEAT: Duration = Duration::from_millis(200);
 
 pub struct Candidate {

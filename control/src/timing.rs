@@ -42,7 +42,7 @@ impl Default for Timing {
             poll: Duration::from_millis(250),
             slow_tick: Duration::from_secs(30),
             reconnect: Duration::from_secs(10),
-            lease: Duration::from_secs(2),
+            lease: Duration::from_millis(1600),
             grace: Duration::from_secs(10),
             drain: Duration::from_secs(2),
             settle: Duration::from_secs(2),
