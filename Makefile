@@ -4,6 +4,7 @@ LAB_DIR ?= /var/tmp/coolmesh-lab
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 BIN := $(TARGET)/release
 PODMAN5 ?= $(TARGET)/podman5
+export COOLMESH_TEST_TOOLS ?= $(TARGET)/tools
 ROOT := scripts/as-root
 CARGO_TEST = $(CARGO) test --locked --workspace --no-fail-fast \
 	--config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/test-runner"]'
@@ -28,8 +29,9 @@ down:
 # TEST=word runs only the tests with that word in their name. Those of the control plane then run on PostgreSQL too.
 test:
 	@scripts/packages build run lab
+	@scripts/test-tools "$(COOLMESH_TEST_TOOLS)"
 	$(CARGO_TEST) -- $(TEST)
-	COOLMESH_TEST_DATABASE=postgres $(CARGO_TEST) --lib -- $(or $(TEST),tests::store:: tests::access:: tests::api::)
+	COOLMESH_TEST_DATABASE=postgres $(CARGO_TEST) --lib -- $(or $(TEST),tests::store:: tests::access:: tests::api:: tests::audit:: tests::people:: tests::conventions::)
 
 # The end-to-end tests that lean most on Podman, again on conda-forge's 5.x.
 test-podman5:
@@ -53,6 +55,8 @@ lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	scripts/check-shell
+	@scripts/test-tools "$(COOLMESH_TEST_TOOLS)"
+	NODE_PATH="$(COOLMESH_TEST_TOOLS)/node_modules" "$(COOLMESH_TEST_TOOLS)/node_modules/.bin/eslint" *.cjs tests/assets/*.cjs
 
 # BENCH=words are passed to `bench`.
 bench:

@@ -28,19 +28,166 @@ CREATE TABLE control_nodes (
     seen_at BIGINT NOT NULL
 );
 
+-- One row at most, named `installation`.
+CREATE TABLE settings (
+    name TEXT PRIMARY KEY,
+    settings_sealed TEXT NOT NULL
+);
+
 CREATE TABLE teams (
     id BIGINT PRIMARY KEY,
     name TEXT NOT NULL,
-    created_at BIGINT NOT NULL
+    description TEXT,
+    created_at BIGINT NOT NULL,
+    updated_at BIGINT NOT NULL
+);
+
+CREATE TABLE users (
+    id BIGINT PRIMARY KEY,
+    email TEXT NOT NULL UNIQUE,
+    name TEXT NOT NULL,
+    -- Argon2id. Absent for somebody who signs in only through a provider.
+    password_hash TEXT,
+    is_administrator BIGINT NOT NULL,
+    is_disabled BIGINT NOT NULL,
+    -- When the address was shown to be theirs. Whoever invites can type any address.
+    verified_at BIGINT,
+    created_at BIGINT NOT NULL,
+    updated_at BIGINT NOT NULL
+);
+
+CREATE TABLE second_factors (
+    uuid TEXT PRIMARY KEY,
+    user_id BIGINT NOT NULL UNIQUE REFERENCES users (id),
+    factor_sealed TEXT NOT NULL,
+    -- It is asked for only once a code has shown that it works.
+    confirmed_at BIGINT
+);
+
+CREATE TABLE sessions (
+    uuid TEXT PRIMARY KEY,
+    user_id BIGINT NOT NULL REFERENCES users (id),
+    hash TEXT NOT NULL UNIQUE,
+    address TEXT NOT NULL,
+    user_agent TEXT NOT NULL,
+    -- A provider has vouched for the user, whose second factor is still to come.
+    is_pending BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    last_used_at BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+CREATE INDEX sessions_by_user ON sessions (user_id);
+
+-- One-time secrets: to reset a user's password or, with no user, to make the first administrator.
+CREATE TABLE tickets (
+    hash TEXT PRIMARY KEY,
+    user_id BIGINT REFERENCES users (id),
+    -- Nobody was shown it, so whoever has it reads the address's mail.
+    is_mailed BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+
+CREATE TABLE providers (
+    name TEXT PRIMARY KEY,
+    provider_sealed TEXT NOT NULL
+);
+
+CREATE TABLE identities (
+    provider TEXT NOT NULL REFERENCES providers (name) ON DELETE CASCADE,
+    subject TEXT NOT NULL,
+    user_id BIGINT NOT NULL REFERENCES users (id),
+    PRIMARY KEY (provider, subject),
+    UNIQUE (provider, user_id)
+);
+
+CREATE TABLE members (
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    user_id BIGINT NOT NULL REFERENCES users (id),
+    access_json TEXT NOT NULL,
+    -- The provider whose groups decide it at each sign-in.
+    provider TEXT,
+    PRIMARY KEY (team_id, user_id)
+);
+CREATE INDEX members_by_user ON members (user_id);
+
+CREATE TABLE invitations (
+    uuid TEXT PRIMARY KEY,
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    email TEXT NOT NULL,
+    access_json TEXT NOT NULL,
+    hash TEXT NOT NULL UNIQUE,
+    is_mailed BIGINT NOT NULL,
+    inviter_id BIGINT REFERENCES users (id),
+    expires_at BIGINT NOT NULL,
+    UNIQUE (team_id, email)
 );
 
 CREATE TABLE api_tokens (
     id BIGINT PRIMARY KEY,
     team_id BIGINT NOT NULL REFERENCES teams (id),
+    -- With none it is the console's, or was made with one that is.
+    user_id BIGINT REFERENCES users (id),
     name TEXT NOT NULL,
     hash TEXT NOT NULL,
     abilities_json TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    last_used_at BIGINT,
+    expires_at BIGINT
+);
+
+-- It refers to nothing, so that it outlives everything.
+CREATE TABLE audit (
+    id BIGINT PRIMARY KEY,
+    -- With none, it is about the installation or an account.
+    team_id BIGINT,
+    actor TEXT NOT NULL,
+    token_id BIGINT,
+    address TEXT NOT NULL,
+    action TEXT NOT NULL,
+    is_denied BIGINT NOT NULL,
+    resource_type TEXT NOT NULL,
+    resource TEXT NOT NULL,
+    resource_name TEXT NOT NULL,
+    changes_json TEXT NOT NULL,
     created_at BIGINT NOT NULL
+);
+CREATE INDEX audit_by_team ON audit (team_id, id);
+CREATE INDEX audit_by_time ON audit (created_at);
+
+-- Requests with an idempotency key. The row is committed with the change, and gets its answer afterwards.
+CREATE TABLE replays (
+    hash TEXT PRIMARY KEY,
+    replay_sealed TEXT NOT NULL,
+    created_at BIGINT NOT NULL
+);
+CREATE INDEX replays_by_time ON replays (created_at);
+
+CREATE TABLE channels (
+    uuid TEXT PRIMARY KEY,
+    id BIGINT NOT NULL UNIQUE,
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    name TEXT NOT NULL,
+    topics_json TEXT NOT NULL,
+    target_sealed TEXT NOT NULL,
+    last_error TEXT,
+    last_sent_at BIGINT
+);
+
+CREATE TABLE outbox (
+    uuid TEXT PRIMARY KEY,
+    id BIGINT NOT NULL UNIQUE,
+    -- With none, it is a mail to one person.
+    channel_uuid TEXT REFERENCES channels (uuid) ON DELETE CASCADE,
+    letter_sealed TEXT NOT NULL,
+    failures BIGINT NOT NULL,
+    attempt_at BIGINT NOT NULL,
+    created_at BIGINT NOT NULL
+);
+CREATE INDEX outbox_by_channel ON outbox (channel_uuid, id);
+
+-- What has been reported and still holds, so that a new leader does not report it again.
+CREATE TABLE alarms (
+    name TEXT PRIMARY KEY
 );
 
 CREATE TABLE clusters (
@@ -57,6 +204,13 @@ CREATE TABLE clusters (
     revision BIGINT NOT NULL,
     created_at BIGINT NOT NULL,
     UNIQUE (team_id, name)
+);
+
+-- The teams, beside its owner, that may put environments in a cluster.
+CREATE TABLE cluster_shares (
+    cluster_uuid TEXT NOT NULL REFERENCES clusters (uuid),
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    PRIMARY KEY (cluster_uuid, team_id)
 );
 
 CREATE TABLE servers (
@@ -107,6 +261,7 @@ CREATE TABLE environments (
     namespace TEXT NOT NULL,
     -- It was made for one preview, and is in no list.
     is_preview BIGINT NOT NULL,
+    is_protected BIGINT NOT NULL,
     created_at BIGINT NOT NULL,
     updated_at BIGINT NOT NULL,
     UNIQUE (project_uuid, name),
@@ -274,13 +429,15 @@ CREATE TABLE deployment_logs (
 
 CREATE TABLE events (
     id BIGINT PRIMARY KEY,
-    application_uuid TEXT NOT NULL REFERENCES applications (uuid) ON DELETE CASCADE,
+    -- The uuid of an application, environment, project, server or cluster.
+    resource TEXT NOT NULL,
     deployment_uuid TEXT,
     kind TEXT NOT NULL,
     message TEXT NOT NULL,
     created_at BIGINT NOT NULL
 );
-CREATE INDEX events_by_application ON events (application_uuid, id);
+CREATE INDEX events_by_resource ON events (resource, id);
+CREATE INDEX events_by_time ON events (created_at);
 
 -- Every image that was pulled for a release, even of an application that is gone. Only these are collected.
 CREATE TABLE pulled_images (

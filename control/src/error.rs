@@ -11,6 +11,9 @@ pub type Problems = BTreeMap<String, Vec<String>>;
 pub enum Error {
     #[error("Unauthenticated.")]
     Unauthenticated,
+    /// It does not say which part was wrong.
+    #[error("The address, password or code is wrong.")]
+    NotSignedIn,
     #[error("{0}")]
     Forbidden(String),
     /// It does not exist, or is another team's: a caller cannot tell which.
@@ -29,6 +32,8 @@ pub enum Error {
     /// A queue is full; the request may be repeated.
     #[error("{0}")]
     Busy(String),
+    #[error("Too many requests. Try again in {0} seconds.")]
+    Limited(u64),
     #[error(
         "The database cannot be reached. Applications are not affected, and the API returns when it does."
     )]

@@ -1,14 +1,22 @@
 //! What both listeners share: bounded connections, deadlines on reading, and errors as JSON.
 
-use std::time::Duration;
+use std::{
+    net::{IpAddr, Ipv6Addr},
+    time::Duration,
+};
 
 use axum::{
     Json, Router,
     body::{Body, Bytes},
-    http::{HeaderValue, StatusCode, header},
+    http::{HeaderValue, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
 use futures_util::StreamExt;
+use hyper::{
+    Request,
+    body::Incoming,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -23,6 +31,7 @@ use tokio::{
 use crate::{
     api::types::Message,
     error::{Error, Result},
+    model::Installation,
 };
 
 /// For a request's head, and again for its body.
@@ -52,11 +61,39 @@ where
 }
 
 pub async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, router: Router) {
+    answer_peer(stream, router, None).await;
+}
+
+/// The other end of a request's connection, among its extensions.
+#[derive(Clone, Copy)]
+pub struct Peer(pub IpAddr);
+
+/// Whose request it is, behind whatever proxies are trusted.
+pub fn client_address(parts: &Parts, settings: &Installation) -> IpAddr {
+    let peer = parts.extensions.get().map_or(Ipv6Addr::UNSPECIFIED.into(), |Peer(peer)| *peer);
+    settings.client(
+        peer,
+        parts.headers.get_all("x-forwarded-for").into_iter().map(|line| line.to_str().unwrap_or_default()),
+    )
+}
+
+pub async fn answer_peer(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    router: Router,
+    peer: Option<Peer>,
+) {
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        if let Some(peer) = peer {
+            request.extensions_mut().insert(peer);
+        }
+        router.call(request)
+    });
     let connection = hyper::server::conn::http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(READ_DEADLINE)
         .max_buf_size(64 << 10)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+        .serve_connection(TokioIo::new(stream), service)
         .with_upgrades();
     if let Err(error) = connection.await {
         tracing::debug!(%error, "a connection ended early");
@@ -82,14 +119,15 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let mut body = Message { message: self.to_string(), ..Message::default() };
+        let retry_secs = if let Self::Limited(secs) = self { secs } else { 5 };
         let status = match self {
             Self::Refused(_) => StatusCode::BAD_REQUEST,
-            Self::Unauthenticated => StatusCode::UNAUTHORIZED,
+            Self::Unauthenticated | Self::NotSignedIn => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::Busy(_) => StatusCode::TOO_MANY_REQUESTS,
+            Self::Busy(_) | Self::Limited(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::DatabaseAway => StatusCode::SERVICE_UNAVAILABLE,
             Self::Invalid(problems) => {
                 body.errors = problems;
@@ -103,7 +141,7 @@ impl IntoResponse for Error {
         };
         let mut response = (status, Json(body)).into_response();
         if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
-            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("5"));
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(retry_secs));
         }
         response
     }

@@ -3,6 +3,10 @@
 use coolmesh_schema::{checked_string, names::HostId};
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
+use utoipa::{
+    PartialSchema, ToSchema,
+    openapi::{ObjectBuilder, RefOr, Schema, Type},
+};
 
 const LENGTH: usize = 24;
 const RULE: &str = "it is 24 lower-case letters and digits";
@@ -10,6 +14,14 @@ const RULE: &str = "it is 24 lower-case letters and digits";
 macro_rules! ids {
     ($($name:ident $what:literal,)*) => {$(
         checked_string!($name, $what, RULE, is_id);
+
+        impl PartialSchema for $name {
+            fn schema() -> RefOr<Schema> {
+                ObjectBuilder::new().schema_type(Type::String).pattern(Some("^[a-z0-9]{24}$")).into()
+            }
+        }
+
+        impl ToSchema for $name {}
 
         impl $name {
             pub fn generate() -> Self {
@@ -35,12 +47,36 @@ ids! {
     CertificateId "certificate id",
     ScheduleId "schedule id",
     RunId "run id",
+    SessionId "session id",
+    InvitationId "invitation id",
+    ChannelId "channel id",
+    LetterId "letter id",
 }
 
-/// Teams have only a number.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct TeamId(pub i64);
+macro_rules! numbers {
+    ($($name:ident),*) => {$(
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+        #[serde(transparent)]
+        pub struct $name(pub i64);
+
+        impl std::str::FromStr for $name {
+            type Err = std::num::ParseIntError;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                text.parse().map(Self)
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )*};
+}
+
+// As in Coolify, these have only a number.
+numbers!(TeamId, UserId, TokenId);
 
 /// A server's uuid is also its name in the mesh and at Flux.
 pub(crate) fn generate_host_id() -> HostId {

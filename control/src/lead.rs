@@ -12,7 +12,7 @@ use tokio::{
 
 use crate::{
     acme::{self, AcmeOptions},
-    deploy, fleet, schedule,
+    deploy, fleet, housekeeping, notify, schedule,
     serve::Context,
     store::{Roll, Store},
 };
@@ -91,6 +91,9 @@ impl Candidate {
         controllers.spawn(schedule::run_schedules(context.clone()));
         controllers.spawn(acme::keep_certificates(context.clone(), self.acme.clone()));
         controllers.spawn(fleet::reclaim(context.clone()));
+        controllers.spawn(notify::deliver(context.clone()));
+        controllers.spawn(notify::raise_alarms(context.clone()));
+        controllers.spawn(housekeeping::prune(context.clone()));
         self.term.send_replace(Some(context));
     }
 

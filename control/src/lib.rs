@@ -1,7 +1,7 @@
 //! The control plane: intent, its API and its controllers.
 //!
 //! Every node serves the API, webhooks and enrolment, which only write intent to the store. On the one that
-//! leads, the loops in `deploy`, `fleet`, `acme` and `schedule` read it, and command hosts through Flux.
+//! leads, the loops in `deploy`, `fleet`, `acme`, `schedule` and `notify` read it, and command hosts through Flux.
 
 mod acme;
 pub mod api;
@@ -15,10 +15,13 @@ mod fleet;
 mod flux;
 mod folder;
 mod hooks;
+mod housekeeping;
 mod http;
+mod identity;
 pub mod ids;
 mod lead;
 mod model;
+mod notify;
 pub mod planner;
 mod schedule;
 mod serve;
@@ -33,4 +36,4 @@ mod workload;
 pub use acme::{AcmeOptions, LETS_ENCRYPT};
 pub use backup::{BackupHeader, backup, restore};
 pub use serve::{ServeOptions, serve};
-pub use setup::{Initialised, init};
+pub use setup::{Initialised, init, setup_secret};

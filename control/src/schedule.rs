@@ -11,6 +11,7 @@ use crate::{
     api::types::RunStatus,
     drivers::{Drivers, Due},
     error::Result,
+    fleet::Fleet,
     fleet::{Part, SharedView},
     flux::{CallError, or_gone},
     ids::RunId,
@@ -31,7 +32,7 @@ pub async fn run_schedules(context: Context) {
 }
 
 /// Stores a run, which is a skipped one if it would overlap the last or has nowhere to go.
-pub async fn begin(context: &Context, tx: &mut Tx, schedule: &Schedule) -> Result<Run> {
+pub async fn begin(fleet: &Fleet, tx: &mut Tx, schedule: &Schedule) -> Result<Run> {
     let (uuid, app) = (RunId::generate(), tx.any_application(&schedule.application_uuid).await?);
     let job = match tx.serving(&app).await? {
         _ if tx.is_running(schedule).await? => Err("The run before it had not ended."),
@@ -41,7 +42,7 @@ pub async fn begin(context: &Context, tx: &mut Tx, schedule: &Schedule) -> Resul
             let hosts = serving.plan.iter().map(|replica| &replica.host);
             let is_away = |host: &&_| {
                 serving.spec.volumes.is_empty()
-                    && context.fleet.view(&app.cluster_uuid).read(|view| !view.is_usable(host))
+                    && fleet.view(&app.cluster_uuid).read(|view| !view.is_usable(host))
             };
             let job = |host: &coolmesh_schema::names::HostId| Job {
                 placement: Placement {
@@ -62,7 +63,7 @@ async fn due(context: Context) -> Result<Due<RunId>> {
     if next.is_some_and(|next| next.has_passed()) {
         let mut tx = context.store.write().await?;
         for schedule in tx.take_due().await? {
-            begin(&context, &mut tx, &schedule).await?;
+            begin(&context.fleet, &mut tx, &schedule).await?;
         }
         tx.commit().await?;
     }

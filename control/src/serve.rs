@@ -156,7 +156,9 @@ impl Bound {
 
         let mut tasks = JoinSet::new();
         tasks.spawn(http::accept(api, MAX_API_CONNECTIONS, move |stream| {
-            http::answer(stream, router.clone())
+            let peer =
+                stream.peer_addr().map_or(Ipv6Addr::UNSPECIFIED.into(), |peer| peer.ip().to_canonical());
+            http::answer_peer(stream, router.clone(), Some(http::Peer(peer)))
         }));
         tasks.spawn(enrol::listen(enrolment, issuer, relay));
         tasks.spawn(context.flux.clone().follow_peers(context.roll.clone(), context.timing.poll * 4));

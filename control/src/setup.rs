@@ -15,8 +15,8 @@ use time::{Duration, OffsetDateTime};
 
 use crate::{
     folder::{Folder, read, write},
-    model::{Abilities, Ability},
-    store::{Keys, Location, SCHEMA, Store},
+    model::{About, Actor},
+    store::{Keys, Location, NewToken, SCHEMA, Store},
     vault::Vault,
 };
 
@@ -68,6 +68,24 @@ pub async fn init(data_dir: &Path, database_url: Option<&str>) -> anyhow::Result
     filled
 }
 
+/// A secret that makes the first administrator, once and within an hour. It replaces any earlier one.
+pub async fn setup_secret(data_dir: &Path) -> anyhow::Result<Secret> {
+    let (store, _) = open(data_dir).await?;
+    let made = async {
+        let mut tx = store.write().await?;
+        if tx.has_administrator().await? {
+            bail!("there is an administrator already; `coolmesh users reset` lets one in who is locked out");
+        }
+        let secret = tx.issue_ticket(None, false).await?;
+        tx.audit(&Actor::console(), None, "setup.begin", About::installation()).await?;
+        tx.commit().await?;
+        Ok(secret)
+    };
+    let made = made.await;
+    store.close().await;
+    made
+}
+
 /// Opens a folder that [`init`] made.
 pub(crate) async fn open(data_dir: &Path) -> anyhow::Result<(Store, Keys)> {
     let folder = Folder(data_dir);
@@ -80,11 +98,11 @@ pub(crate) async fn open(data_dir: &Path) -> anyhow::Result<(Store, Keys)> {
 
 /// Puts every secret under a new master key, and returns how many there are. The file holds the old
 /// key beside the new for as long as anything may be under it, so a crash at any point loses nothing.
-pub(crate) async fn rotate_key(store: &Store, data_dir: &Path) -> anyhow::Result<usize> {
+pub(crate) async fn rotate_key(store: &Store, data_dir: &Path, actor: &Actor) -> anyhow::Result<usize> {
     let folder = Folder(data_dir);
     let (_lock, file, new) = (folder.lock()?, folder.master_key(), Vault::generate_key());
     write(&file, &format!("{}\n{}", new.expose(), folder.keys()?.expose()))?;
-    let count = store.reseal(&new).await?;
+    let count = store.reseal(&new, actor).await?;
     write(&file, new.expose())?;
     Ok(count)
 }
@@ -116,7 +134,9 @@ async fn fill(store: &Store, data_dir: &Path) -> anyhow::Result<Initialised> {
         Some(token) if tx.authenticate(token.expose()).await?.is_some() => token,
         _ => {
             let team = tx.first_team().await?;
-            let (_, token) = tx.create_token(team, "root", &Abilities(vec![Ability::Root])).await?;
+            let (made, token) = tx.create_token(NewToken::root(team)).await?;
+            tx.audit(&Actor::console(), Some(team), "token.create", About::new("token", made.id, &made.name))
+                .await?;
             write(&token_file, token.expose())?;
             token
         }

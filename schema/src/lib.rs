@@ -3,6 +3,7 @@
 //! Text with a grammar has a type of its own that checks it on the way in, so a value that exists
 //! is valid, and no layer checks it again.
 
+pub mod egress;
 pub mod enrolment;
 pub mod envelope;
 pub mod eviction;

@@ -8,6 +8,7 @@ mod deployments;
 mod discovery;
 mod doctor;
 mod faults;
+mod fuzzing;
 mod ingress;
 mod isolation;
 mod joining;

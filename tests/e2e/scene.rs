@@ -33,6 +33,14 @@ impl Deref for Scene {
 }
 
 impl Scene {
+    /// The same lab, for another user.
+    pub fn with_token(&self, token: &str) -> Self {
+        Self {
+            lab: self.lab.clone(),
+            manifest: Manifest { token: Some(token.to_owned().into()), ..self.manifest.clone() },
+        }
+    }
+
     /// Runs a command on a node; it must succeed.
     pub fn run(&self, node: &str, words: &[&str]) -> Result<String> {
         self.on(node, words[0])?.args(&words[1..]).run().with_context(|| format!("{words:?} on {node}"))

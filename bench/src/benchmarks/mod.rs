@@ -10,6 +10,7 @@ mod failure;
 mod faults;
 mod footprint;
 mod idle;
+mod listing;
 mod log;
 mod planning;
 mod propagation;
@@ -67,6 +68,8 @@ pub enum Benchmark {
     Startup,
     /// Placing 10,000 replicas
     Planning,
+    /// A page of applications, among 100 and among 10,000
+    Listing,
     /// Idle memory of all three programs (needs root)
     Footprint,
     /// The loss of the leader, the control plane, a host and a region, under load (needs root)
@@ -92,6 +95,7 @@ impl Benchmark {
             Self::Reload => reload::run(setup),
             Self::Startup => startup::run(setup),
             Self::Planning => planning::run(),
+            Self::Listing => listing::run(setup),
             Self::Footprint => footprint::run(setup),
             Self::Faults => faults::run(setup),
         }
@@ -135,6 +139,8 @@ pub struct Sizes {
     startups: usize,
     /// A multiple of three.
     apps: usize,
+    /// The larger of the two numbers of applications.
+    listed: usize,
     /// At how many of a deployment's steps the leader loses power.
     takeovers: usize,
     partition: Duration,
@@ -160,6 +166,7 @@ impl Sizes {
         rollbacks: 5,
         startups: 11,
         apps: 30,
+        listed: 10_000,
         takeovers: 8,
         partition: Duration::from_secs(60),
     };
@@ -182,6 +189,7 @@ impl Sizes {
         rollbacks: 1,
         startups: 3,
         apps: 6,
+        listed: 500,
         takeovers: 1,
         partition: Duration::from_secs(15),
     };

@@ -4,8 +4,9 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     commands::{
-        apps, attachments, control, credentials, deploy, exec, history, lifecycle, logs, nodes, schedules,
-        servers, session, variables, webhooks,
+        account, apps, attachments, audit, channels, control, credentials, deploy, exec, history,
+        installation, lifecycle, logs, nodes, projects, schedules, servers, session, team, variables,
+        webhooks,
     },
     local,
 };
@@ -93,10 +94,61 @@ pub enum Command {
         #[command(subcommand)]
         command: Option<nodes::Command>,
     },
-    /// Check an API token and save it
-    Login(session::LoginArgs),
-    /// Forget the saved login
-    Logout,
+    /// Show or change your own account
+    Account {
+        #[command(subcommand)]
+        command: Option<account::Command>,
+    },
+    /// List, make or delete API tokens
+    Tokens {
+        #[command(subcommand)]
+        command: Option<account::Tokens>,
+    },
+    /// List, invite, change or remove the team's members
+    Members {
+        #[command(subcommand)]
+        command: Option<team::Members>,
+    },
+    /// List, make, rename or leave teams
+    Teams {
+        #[command(subcommand)]
+        command: Option<team::Teams>,
+    },
+    /// List or change projects and their environments
+    Projects {
+        #[command(subcommand)]
+        command: Option<projects::Projects>,
+    },
+    /// List, make or share clusters
+    Clusters {
+        #[command(subcommand)]
+        command: Option<projects::Clusters>,
+    },
+    /// List or change where notifications go
+    Channels {
+        #[command(subcommand)]
+        command: Option<channels::Command>,
+    },
+    /// List or change accounts, as an administrator
+    Users {
+        #[command(subcommand)]
+        command: Option<installation::Users>,
+    },
+    /// List or change identity providers, as an administrator
+    Sso {
+        #[command(subcommand)]
+        command: Option<installation::Sso>,
+    },
+    /// Show or change the installation's settings, as an administrator
+    Settings(installation::SettingsArgs),
+    /// Search or export the audit log
+    Audit(audit::Args),
+    #[command(flatten)]
+    Session(session::Command),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the one-time secret that makes the first administrator
+    SetupSecret(control::SetupSecretArgs),
     /// Make the control plane's database, keys and first token
     Init(control::InitArgs),
     /// Run the control plane in the foreground

@@ -3,8 +3,12 @@
 use std::{error::Error, fs::File, net::IpAddr, time::Duration};
 
 use anyhow::Context as _;
-use coolmesh_control::api::types::Message;
-use reqwest::{Method, RequestBuilder, Response, StatusCode, Upgraded, Url, header, redirect};
+use coolmesh_control::api::types::{Account, CSRF_HEADER, Message, SESSION_COOKIE, TEAM_HEADER, TeamId};
+use reqwest::{
+    Method, RequestBuilder, Response, StatusCode, Upgraded, Url,
+    header::{self, HeaderMap},
+    redirect,
+};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::timeout;
 use tokio_tungstenite::{
@@ -44,7 +48,7 @@ impl ApiError {
 }
 
 fn describe(status: StatusCode, answer: &Message) -> String {
-    if status == StatusCode::UNAUTHORIZED {
+    if status == StatusCode::UNAUTHORIZED && answer.message.starts_with("Unauthenticated") {
         return "the API does not accept this token: check COOLMESH_TOKEN, or run `coolmesh login`".into();
     }
     let problems =
@@ -56,6 +60,8 @@ pub struct Client {
     pub login: Login,
     http: reqwest::Client,
     nodes: Nodes,
+    /// In place of the token, while signing in.
+    session: Option<HeaderMap>,
 }
 
 impl Client {
@@ -82,7 +88,12 @@ impl Client {
             http = http.no_proxy();
         }
         let http = http.build()?;
-        Ok(Self { nodes: Nodes::new(login.urls().map(String::from).collect(), http.clone()), login, http })
+        Ok(Self {
+            nodes: Nodes::new(login.urls().map(String::from).collect(), http.clone()),
+            login,
+            http,
+            session: None,
+        })
     }
 
     /// `path` holds only checked ids and numbers. What the user typed goes in a body, or is matched here.
@@ -96,6 +107,39 @@ impl Client {
 
     pub async fn patch<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, ApiError> {
         self.send(self.request(Method::PATCH, path).json(body)).await
+    }
+
+    /// Posts to a route that answers with a session. See [`Self::enter`].
+    pub async fn sign_in(&mut self, path: &str, body: &impl Serialize) -> anyhow::Result<Account> {
+        let response = self.open(self.request(Method::POST, path).json(body)).await?;
+        let cookies =
+            response.headers().get_all(header::SET_COOKIE).into_iter().filter_map(|it| it.to_str().ok());
+        let cookie = cookies.filter_map(|it| it.split(';').next()).find(|it| it.starts_with(SESSION_COOKIE));
+        let mut session =
+            HeaderMap::from_iter([(header::COOKIE, cookie.context("the API gave no session")?.parse()?)]);
+        let account: Account = serde_json::from_slice(&self.read(response).await?)?;
+        session.insert(
+            CSRF_HEADER,
+            account.csrf_token.as_ref().context("the API gave no CSRF token")?.expose().parse()?,
+        );
+        self.session = Some(session);
+        Ok(account)
+    }
+
+    /// Has the session's requests be for this team.
+    pub fn enter(&mut self, team: TeamId) {
+        self.session.iter_mut().for_each(|headers| _ = headers.insert(TEAM_HEADER, team.0.into()));
+    }
+
+    /// Hands on the answer piece by piece, and fails if it breaks off.
+    pub async fn download(&self, path: &str, each: impl Fn(&[u8]) -> bool) -> anyhow::Result<()> {
+        let mut response = self.open(self.request(Method::GET, path).timeout(UPLOAD_TIMEOUT)).await?;
+        while let Some(chunk) = response.chunk().await.context("the answer broke off")? {
+            if !each(&chunk) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     pub async fn upload<T: DeserializeOwned>(
@@ -113,9 +157,12 @@ impl Client {
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        (self.http.request(method, format!("{}/api/v1{path}", self.nodes.urls[0])))
-            .bearer_auth(self.login.token.expose())
-            .header(header::ACCEPT, "application/json")
+        let request = self.http.request(method, format!("{}/api/v1{path}", self.nodes.urls[0]));
+        let request = request.header(header::ACCEPT, "application/json");
+        match &self.session {
+            Some(headers) => request.headers(headers.clone()),
+            None => request.bearer_auth(self.login.token.expose()),
+        }
     }
 
     /// Reads lines of JSON for as long as `each` wants more.
@@ -130,7 +177,11 @@ impl Client {
             (timeout(REQUEST_TIMEOUT, self.open(request)).await.context(silent)??, Vec::new());
         loop {
             let chunk = timeout(REQUEST_TIMEOUT, response.chunk()).await.context(silent)?;
-            unread.extend(chunk.map_err(|error| self.unreachable(&error))?.context("the app is gone")?);
+            unread.extend(
+                chunk
+                    .map_err(|error| self.unreachable(&error))?
+                    .context("it is gone, or you may no longer see it")?,
+            );
             let whole = unread.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
             for item in serde_json::Deserializer::from_slice(&unread[..whole]).into_iter() {
                 if !each(item?) {
@@ -157,11 +208,20 @@ impl Client {
         serde_json::from_slice(&body).map_err(|error| self.unreadable(error.to_string()))
     }
 
-    /// Goes on to another node if this one fails, unless it may have acted on the request.
+    /// Goes on to another node if this one fails. A change has an idempotency key, so it is made only once.
     async fn deliver(&self, request: RequestBuilder) -> Result<Response, ApiError> {
         let mut request = request.build().map_err(|error| self.unreachable(&error))?;
         let rest = request.url().as_str()[self.nodes.urls[0].len()..].to_owned();
-        let (only_reads, mut left) = (request.method() == Method::GET, self.nodes.urls.len());
+        let (mut left, is_change) = (self.nodes.urls.len(), request.method() != Method::GET);
+        // Signing in and rotating the master key keep no key.
+        let may_repeat =
+            !is_change || !["/api/v1/auth/", "/api/v1/master-key/"].iter().any(|it| rest.starts_with(it));
+        if is_change
+            && left > 1
+            && let Ok(key) = generate_key().parse()
+        {
+            request.headers_mut().insert("idempotency-key", key);
+        }
         loop {
             left -= 1;
             let (url, again) = (self.nodes.choose().await, request.try_clone());
@@ -177,7 +237,7 @@ impl Client {
                 },
             };
             self.nodes.give_up();
-            match again.filter(|_| left > 0 && (only_reads || is_untouched)) {
+            match again.filter(|_| left > 0 && (may_repeat || is_untouched)) {
                 Some(again) => request = again,
                 None => return outcome,
             }
@@ -220,4 +280,17 @@ impl Client {
 
 fn root_cause(error: &(dyn Error + 'static)) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+/// A path with a query, of those values that are given. What the user typed stays a value.
+pub fn with_query<'a>(path: &str, pairs: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    let given = pairs.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    let url = Url::parse_with_params("http://localhost", given).expect("the base is a URL");
+    format!("{path}?{}", url.query().unwrap_or_default())
+}
+
+/// Without the fields that are null, which the API would take for a request to clear them.
+pub fn given(mut body: serde_json::Value) -> serde_json::Value {
+    body.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    body
 }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use coolmesh_control::api::types::Message;
+use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
 use serde::Serialize;
 
 use crate::text::{self, Cell, Palette, Tone};
@@ -158,5 +159,17 @@ impl Console {
             return Err(io::Error::other(format!("the line is not under {MAX_LINE_BYTES} bytes")));
         }
         Ok(line)
+    }
+
+    /// The same, but what is typed is not shown. Only the line's end is dropped.
+    pub(crate) fn ask_secret(&self, prompt: &str) -> io::Result<String> {
+        let shown = self.is_interactive().then(|| tcgetattr(io::stdin())).transpose()?;
+        if let Some(mut hidden) = shown.clone() {
+            hidden.local_flags = (hidden.local_flags - LocalFlags::ECHO) | LocalFlags::ECHONL;
+            tcsetattr(io::stdin(), SetArg::TCSANOW, &hidden)?;
+        }
+        let line = self.ask(prompt);
+        shown.map(|shown| tcsetattr(io::stdin(), SetArg::TCSANOW, &shown)).transpose()?;
+        Ok(line?.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
     }
 }

@@ -13,7 +13,7 @@ mod text;
 
 use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use coolmesh_schema::secret::Secret;
 use serde_json::json;
 
@@ -101,8 +101,25 @@ async fn execute(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::RotateKey => commands::credentials::rotate_key(context).await,
         Command::Apps { command } => commands::apps::run(command, context).await,
         Command::Servers { command } => commands::servers::run(command, context).await,
-        Command::Login(args) => commands::session::login(args, context).await,
-        Command::Logout => commands::session::logout(context),
+        Command::Account { command } => commands::account::run(command, context).await,
+        Command::Tokens { command } => commands::account::tokens(command, context).await,
+        Command::Members { command } => commands::team::members(command, context).await,
+        Command::Teams { command } => commands::team::teams(command, context).await,
+        Command::Projects { command } => commands::projects::projects(command, context).await,
+        Command::Clusters { command } => commands::projects::clusters(command, context).await,
+        Command::Channels { command } => commands::channels::run(command, context).await,
+        Command::Users { command } => commands::installation::users(command, context).await,
+        Command::Sso { command } => commands::installation::sso(command, context).await,
+        Command::Settings(args) => commands::installation::settings(args, context).await,
+        Command::Audit(args) => commands::audit::run(args, context).await,
+        Command::Session(command) => commands::session::run(command, context).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "coolmesh", &mut script);
+            context.console.pass(&script, false);
+            Ok(())
+        }
+        Command::SetupSecret(args) => commands::control::setup_secret(args, context).await,
         Command::Init(args) => commands::control::init(args, context).await,
         Command::Backup(args) => commands::control::backup(args, context).await,
         Command::Restore(args) => commands::control::restore(args, context).await,

@@ -37,6 +37,11 @@ impl Login {
         Ok(Self { url: base_urls(url)?, token: token.to_owned().into(), local: None })
     }
 
+    /// For the routes that need no token.
+    pub fn anonymous(url: &str) -> anyhow::Result<Self> {
+        Ok(Self { url: base_urls(url)?, token: String::new().into(), local: None })
+    }
+
     pub fn urls(&self) -> impl Iterator<Item = &str> {
         self.url.split(',')
     }

@@ -1,30 +1,22 @@
 //! What can be asked of an application. Each is a deployment in its queue.
 
-use axum::{
-    Json,
-    extract::{Path, State},
-};
+use axum::Json;
 
 use super::{
-    applications,
-    caller::Deployer,
+    applications::about,
     configuration,
     fields::{Fields, required},
+    gate::{Call, Change},
     types::{DeploymentId, Deployments, Queued},
 };
 use crate::{
     error::{Error, Result},
-    serve::Context,
-    store::{Application, Cause, Target, Tx},
+    store::{Application, Cause, Target},
 };
 
 const MAX_PER_REQUEST: usize = 100;
 
-pub async fn deploy(
-    State(context): State<Context>,
-    caller: Deployer,
-    mut fields: Fields,
-) -> Result<Json<Deployments>> {
+pub async fn deploy(call: Call, mut fields: Fields) -> Result<Json<Deployments>> {
     let (list, cause) = (fields.parsed::<String>("uuid"), cause(&mut fields));
     let [pr, alias] =
         ["pr", "pull_request_id"].map(|name| fields.number(name, 0..=u32::MAX).filter(|it| *it > 0));
@@ -34,80 +26,67 @@ pub async fn deploy(
     if !(1..=MAX_PER_REQUEST).contains(&uuids.len()) {
         return Err(Error::invalid("uuid", format!("give 1 to {MAX_PER_REQUEST} applications")));
     }
-    let (mut tx, mut deployments) = (context.store.write().await?, Vec::new());
+    let (mut change, mut deployments, mut last) = (call.write().await?, Vec::new(), None);
     for uuid in uuids {
-        let mut app = applications::find(&mut tx, caller.team, uuid).await?;
+        let mut app = change.application(uuid).await?;
         if let Some(number) = pr.or(alias) {
-            app = tx.preview(&app, number.into()).await?.ok_or(Error::NotFound("Preview"))?;
+            app = change.preview(&app, number.into()).await?.ok_or(Error::NotFound("Preview"))?;
         }
-        deployments.push(queued(&app, Some(tx.queue_deploy(&app, cause).await?)));
+        let deployment = change.queue_deploy(&app, cause).await?;
+        if let Some(earlier) = last.replace(about(&app).noting("deployment_uuid", &deployment)) {
+            change.note(earlier).await?;
+        }
+        deployments.push(queued(&app, Some(deployment)));
     }
-    tx.commit().await?;
+    change.commit(required("uuid", last)?).await?;
     Ok(Json(Deployments { deployments }))
 }
 
-pub async fn start(
-    State(context): State<Context>,
-    caller: Deployer,
-    Path(app): Path<String>,
-    mut fields: Fields,
-) -> Result<Json<Queued>> {
-    let ((mut tx, app), cause) = (begin(&context, &caller, &app).await?, cause(&mut fields));
+pub async fn start(call: Call, mut fields: Fields) -> Result<Json<Queued>> {
+    let ((mut change, app), cause) = (begin(&call).await?, cause(&mut fields));
     fields.finish()?;
-    let deployment = tx.queue_start(&app, cause).await?;
-    commit(tx, &app, Some(deployment)).await
+    let deployment = change.queue_start(&app, cause).await?;
+    commit(change, &app, Some(deployment)).await
 }
 
-pub async fn restart(
-    State(context): State<Context>,
-    caller: Deployer,
-    Path(app): Path<String>,
-) -> Result<Json<Queued>> {
-    let (mut tx, app) = begin(&context, &caller, &app).await?;
-    let deployment = tx.queue_restart(&app).await?;
-    commit(tx, &app, Some(deployment)).await
+pub async fn restart(call: Call, _: Fields) -> Result<Json<Queued>> {
+    let (mut change, app) = begin(&call).await?;
+    let deployment = change.queue_restart(&app).await?;
+    commit(change, &app, Some(deployment)).await
 }
 
-pub async fn stop(
-    State(context): State<Context>,
-    caller: Deployer,
-    Path(app): Path<String>,
-) -> Result<Json<Queued>> {
-    let (mut tx, app) = begin(&context, &caller, &app).await?;
-    let deployment = tx.queue_stop(&app).await?;
-    commit(tx, &app, deployment).await
+pub async fn stop(call: Call, mut fields: Fields) -> Result<Json<Queued>> {
+    // Images are collected when a disk needs the room.
+    fields.flag("docker_cleanup");
+    fields.finish()?;
+    let (mut change, app) = begin(&call).await?;
+    let deployment = change.queue_stop(&app).await?;
+    commit(change, &app, deployment).await
 }
 
-pub async fn rollback(
-    State(context): State<Context>,
-    caller: Deployer,
-    Path(app): Path<String>,
-    mut fields: Fields,
-) -> Result<Json<Queued>> {
-    let (mut tx, app) = begin(&context, &caller, &app).await?;
+pub async fn rollback(call: Call, mut fields: Fields) -> Result<Json<Queued>> {
+    let (mut change, app) = begin(&call).await?;
     let (release, version) =
         (fields.parsed("release").map(Target::Release), fields.parsed("commit").map(Target::Version));
     if release.is_some() && version.is_some() {
         fields.refuse("release", "give this or commit, not both");
     }
     fields.finish()?;
-    let deployment = tx.queue_rollback(app.clone(), &release.or(version).unwrap_or(Target::Previous)).await?;
-    commit(tx, &app, Some(deployment)).await
+    let deployment =
+        change.queue_rollback(app.clone(), &release.or(version).unwrap_or(Target::Previous)).await?;
+    commit(change, &app, Some(deployment)).await
 }
 
-pub async fn scale(
-    State(context): State<Context>,
-    caller: Deployer,
-    Path(app): Path<String>,
-    mut fields: Fields,
-) -> Result<Json<Queued>> {
-    let ((mut tx, mut app), scale) =
-        (begin(&context, &caller, &app).await?, configuration::scale(&mut fields));
+pub async fn scale(call: Call, mut fields: Fields) -> Result<Json<Queued>> {
+    let ((mut change, mut app), scale) = (begin(&call).await?, configuration::scale(&mut fields));
     fields.finish()?;
-    app.spec.scale = required("replicas", scale)?;
-    tx.update_application(&app).await?;
-    let deployment = tx.queue_scale(&app).await?;
-    commit(tx, &app, deployment).await
+    let before = std::mem::replace(&mut app.spec.scale, required("replicas", scale)?);
+    let [before, after] =
+        [&before, &app.spec.scale].map(|scale| serde_json::json!({"replicas": scale.to_string()}));
+    change.update_application(&app).await?;
+    let deployment = change.queue_scale(&app).await?;
+    change.commit(about(&app).changed(&before, &after).noting("deployment_uuid", &deployment)).await?;
+    Ok(Json(queued(&app, deployment)))
 }
 
 fn cause(fields: &mut Fields) -> Cause {
@@ -116,14 +95,17 @@ fn cause(fields: &mut Fields) -> Cause {
     Cause { is_forced: fields.flag("force").unwrap_or(false), ..Cause::default() }
 }
 
-async fn begin(context: &Context, caller: &Deployer, app: &str) -> Result<(Tx, Application)> {
-    let mut tx = context.store.write().await?;
-    let app = applications::find(&mut tx, caller.team, app).await?;
-    Ok((tx, app))
+async fn begin(call: &Call) -> Result<(Change, Application)> {
+    let mut change = call.write().await?;
+    let app = change.app().await?;
+    Ok((change, app))
 }
 
-async fn commit(tx: Tx, app: &Application, deployment: Option<DeploymentId>) -> Result<Json<Queued>> {
-    tx.commit().await.map(|()| Json(queued(app, deployment)))
+async fn commit(change: Change, app: &Application, deployment: Option<DeploymentId>) -> Result<Json<Queued>> {
+    change
+        .commit(about(app).noting("deployment_uuid", &deployment))
+        .await
+        .map(|()| Json(queued(app, deployment)))
 }
 
 fn queued(app: &Application, deployment_uuid: Option<DeploymentId>) -> Queued {

@@ -2,135 +2,97 @@
 
 use std::collections::HashMap;
 
-use axum::{
-    Json,
-    extract::{Path, State},
-};
+use axum::Json;
 
 use super::{
-    caller::{Reader, Writer},
     configuration,
     fields::Fields,
-    id, message, replicas,
-    types::{Application, Event, Message, Resource, TeamId},
+    gate::{Call, List, Rows},
+    message, replicas,
+    types::{Application, Message, Resource},
 };
 use crate::{
     error::{Error, Result},
-    serve::Context,
-    store::{self, Deployment, Tx},
+    model::About,
+    store::{self, Deployment},
 };
 
-pub async fn find(tx: &mut Tx, team: TeamId, uuid: &str) -> Result<store::Application> {
-    tx.application(team, &id(uuid, "Application")?).await
+pub fn about(app: &store::Application) -> About {
+    About::new("application", &app.uuid, &app.name)
 }
 
-pub async fn all(context: &Context, tx: &mut Tx, team: TeamId) -> Result<Vec<Application>> {
+pub async fn render_all(rows: &mut Rows, apps: Vec<store::Application>) -> Result<Vec<Application>> {
     let mut current: HashMap<_, Vec<_>> = HashMap::new();
-    for deployment in tx.current_deployments(team).await? {
+    for deployment in rows.current_deployments(&apps).await? {
         current.entry(deployment.application_uuid.clone()).or_default().push(deployment);
     }
-    let apps = tx.applications(team).await?.into_iter();
-    Ok(apps.map(|app| render(context, &current.remove(&app.uuid).unwrap_or_default(), app)).collect())
+    Ok(apps
+        .into_iter()
+        .map(|app| render(rows.call(), &current.remove(&app.uuid).unwrap_or_default(), app))
+        .collect())
 }
 
-pub async fn list(
-    State(context): State<Context>,
-    caller: Reader,
-    mut fields: Fields,
-) -> Result<Json<Vec<Application>>> {
-    let name = fields.name();
-    fields.finish()?;
-    let mut apps = all(&context, &mut context.store.read().await?, caller.team).await?;
-    apps.retain(|app| name.as_ref().is_none_or(|name| app.name == *name));
-    Ok(Json(apps))
+pub async fn list(call: Call, mut fields: Fields) -> Result<List<Application>> {
+    page(&call, fields.name(), fields).await.map(List)
 }
 
-pub async fn resources(State(context): State<Context>, caller: Reader) -> Result<Json<Vec<Resource>>> {
-    let apps = all(&context, &mut context.store.read().await?, caller.team).await?;
-    Ok(Json(apps.into_iter().map(Into::into).collect()))
+pub async fn resources(call: Call, fields: Fields) -> Result<List<Resource>> {
+    Ok(page(&call, None, fields).await?.into_iter().map(Into::into).collect())
 }
 
-pub async fn show(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(uuid): Path<String>,
-) -> Result<Json<Application>> {
-    let mut tx = context.store.read().await?;
-    let app = find(&mut tx, caller.team, &uuid).await?;
-    let mut current = tx.unfinished_of(&app).await?;
-    current.extend(tx.serving(&app).await?);
-    Ok(Json(render(&context, &current, app)))
+async fn page(call: &Call, name: Option<String>, mut fields: Fields) -> Result<Vec<Application>> {
+    let after = fields.serial("after").unwrap_or(0);
+    let ((skip, take), mut rows) = (fields.page(u32::MAX)?, call.read().await?);
+    let apps = rows.applications(name.as_deref(), after, skip + take).await?;
+    render_all(&mut rows, apps.into_iter().skip(skip as usize).collect()).await
 }
 
-pub async fn events(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(uuid): Path<String>,
-    fields: Fields,
-) -> Result<Json<Vec<Event>>> {
-    let mut tx = context.store.read().await?;
-    let app = find(&mut tx, caller.team, &uuid).await?;
-    let (skip, take) = fields.page(50)?;
-    let events = tx.events(&app, skip, take).await?.into_iter().map(|event| Event {
-        id: event.id,
-        kind: event.kind,
-        message: event.message,
-        deployment_uuid: event.deployment_uuid,
-        created_at: event.created_at.rfc3339(),
-    });
-    Ok(Json(events.collect()))
+pub async fn show(call: Call, _: Fields) -> Result<Json<Application>> {
+    let mut rows = call.read().await?;
+    let app = rows.app().await?;
+    let mut current = rows.unfinished_of(&app).await?;
+    current.extend(rows.serving(&app).await?);
+    Ok(Json(render(&call, &current, app)))
 }
 
-pub async fn delete(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(uuid): Path<String>,
-    mut fields: Fields,
-) -> Result<Json<Message>> {
-    let mut tx = context.store.write().await?;
-    let app = find(&mut tx, caller.team, &uuid).await?;
+pub async fn delete(call: Call, mut fields: Fields) -> Result<Json<Message>> {
+    let mut change = call.write().await?;
+    let app = change.app().await?;
     let deletes_volumes = fields.flag("delete_volumes").unwrap_or(false);
     fields.ignore(&["delete_configurations", "delete_connected_networks", "docker_cleanup"]);
     fields.finish()?;
     if deletes_volumes {
-        tx.doom_volumes_of(&app).await?;
+        change.doom_volumes_of(&app).await?;
     }
-    tx.delete_application(&app).await?;
-    tx.commit().await?;
+    change.delete_application(&app).await?;
+    change.commit(about(&app).noting_if(deletes_volumes, "volumes", "deleted")).await?;
     Ok(message("Application deletion request queued."))
 }
 
-pub async fn previews(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(uuid): Path<String>,
-) -> Result<Json<Vec<Application>>> {
-    let mut tx = context.store.read().await?;
-    let parent = find(&mut tx, caller.team, &uuid).await?;
-    let mut apps = all(&context, &mut tx, caller.team).await?;
-    apps.retain(|app| app.parent_uuid.as_ref() == Some(&parent.uuid));
-    Ok(Json(apps))
+pub async fn previews(call: Call, fields: Fields) -> Result<List<Application>> {
+    let mut rows = call.read().await?;
+    let parent = rows.app().await?;
+    let previews = rows.previews(&parent).await?;
+    fields.slice(render_all(&mut rows, previews).await?)
 }
 
-pub async fn delete_preview(
-    State(context): State<Context>,
-    caller: Writer,
-    Path((uuid, pull_request)): Path<(String, String)>,
-) -> Result<Json<Message>> {
-    let mut tx = context.store.write().await?;
-    let app = find(&mut tx, caller.team, &uuid).await?;
-    let preview = tx.preview(&app, id(&pull_request, "Preview")?).await?;
-    tx.delete_application(&preview.ok_or(Error::NotFound("Preview"))?).await?;
-    tx.commit().await?;
+pub async fn delete_preview(call: Call, _: Fields) -> Result<Json<Message>> {
+    let mut change = call.write().await?;
+    let app = change.app().await?;
+    let preview =
+        change.preview(&app, call.id("pull_request", "Preview")?).await?.ok_or(Error::NotFound("Preview"))?;
+    change.delete_application(&preview).await?;
+    change.commit(about(&preview)).await?;
     Ok(message("Preview deletion request queued."))
 }
 
 /// `current` holds the application's serving and unfinished deployments.
-fn render(context: &Context, current: &[Deployment], app: store::Application) -> Application {
+fn render(call: &Call, current: &[Deployment], app: store::Application) -> Application {
     let serving = current.iter().find(|deployment| deployment.is_serving());
-    let replica_status = serving.map(|serving| replicas::status(context, serving)).unwrap_or_default();
+    let replica_status = serving.map(|serving| replicas::status(call, serving)).unwrap_or_default();
     let store::Application { spec, .. } = &app;
     let is_deploying = current.iter().any(|deployment| deployment.kind.replaces_containers());
+    let configuration = configuration::write(spec, &app.settings);
     Application {
         status: replicas::summary(&replica_status, is_deploying).into(),
         replica_status,
@@ -140,7 +102,8 @@ fn render(context: &Context, current: &[Deployment], app: store::Application) ->
         ports_exposes: spec.ports_text(),
         replicas: spec.scale.replicas(),
         command: spec.command.clone(),
-        configuration: configuration::write(spec, &app.settings),
+        settings: configuration::nested(&configuration),
+        configuration,
         server_uuid: spec.server.clone(),
         id: app.id,
         uuid: app.uuid,

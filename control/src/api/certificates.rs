@@ -1,28 +1,22 @@
 //! A team's certificates, and its orders for more.
 
-use axum::{
-    Json,
-    extract::{Path, State},
-};
+use axum::Json;
 
 use super::{
-    Created,
-    caller::{Reader, Writer},
-    created,
     fields::{Fields, required},
-    id, message,
+    gate::{Call, Created},
+    message,
     types::{Certificate, CertificateId, Certificates, Message, Order},
 };
 use crate::{
     error::{Error, Result},
-    model::{Bundle, Coverage},
-    serve::Context,
+    model::{About, Bundle, Coverage},
 };
 
-pub async fn list(State(context): State<Context>, caller: Reader) -> Result<Json<Certificates>> {
-    let mut tx = context.store.read().await?;
-    let certificates = tx.certificates().await?.all.into_iter().filter(|it| it.team_id == caller.team);
-    let orders = tx.orders().await?.into_iter().filter(|it| it.team_id == caller.team).map(|order| Order {
+pub async fn list(call: Call, _: Fields) -> Result<Json<Certificates>> {
+    let mut rows = call.read().await?;
+    let certificates = rows.certificates_of(call.team()?).await?.into_iter();
+    let orders = rows.orders_of(call.team()?).await?.into_iter().map(|order| Order {
         domain: order.domain.to_string(),
         error: order.error,
         next_attempt_at: order.attempt_at.rfc3339(),
@@ -33,25 +27,24 @@ pub async fn list(State(context): State<Context>, caller: Reader) -> Result<Json
     }))
 }
 
-pub async fn upload(
-    State(context): State<Context>,
-    caller: Writer,
-    mut fields: Fields,
-) -> Result<Created<Certificate>> {
-    let (chain, key) = (fields.exact("certificate"), fields.exact("private_key"));
+pub async fn upload(call: Call, mut fields: Fields) -> Result<Created<Certificate>> {
+    let (team, chain, key) = (call.team()?, fields.exact("certificate"), fields.exact("private_key"));
     fields.finish()?;
     let bundle = Bundle::new(&required("certificate", chain)?, &required("private_key", key)?, true);
     let bundle = bundle.map_err(|(name, problem)| Error::invalid(name, problem))?;
-    let mut tx = context.store.write().await?;
-    let uuid = tx.add_certificate(caller.team, &bundle).await?;
-    tx.commit().await?;
-    created(render(uuid, bundle.coverage))
+    let mut change = call.write().await?;
+    let uuid = change.add_certificate(team, &bundle).await?;
+    let certificate = render(uuid, bundle.coverage);
+    change
+        .commit(About::new("certificate", &certificate.uuid, certificate.names.join(" ")).made(&certificate))
+        .await?;
+    Ok(Created(certificate))
 }
 
-pub async fn retry(State(context): State<Context>, caller: Writer) -> Result<Json<Message>> {
-    let mut tx = context.store.write().await?;
-    let count = tx.hasten_orders(caller.team).await?;
-    tx.commit().await?;
+pub async fn retry(call: Call, _: Fields) -> Result<Json<Message>> {
+    let mut change = call.write().await?;
+    let count = change.hasten_orders(call.team()?).await?;
+    change.commit(About::new("certificate", "", "").noting("orders", count)).await?;
     Ok(message(if count == 0 {
         "No order has failed."
     } else {
@@ -59,14 +52,11 @@ pub async fn retry(State(context): State<Context>, caller: Writer) -> Result<Jso
     }))
 }
 
-pub async fn delete(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(uuid): Path<String>,
-) -> Result<Json<Message>> {
-    let mut tx = context.store.write().await?;
-    tx.delete_certificate(caller.team, &id(&uuid, "Certificate")?).await?;
-    tx.commit().await?;
+pub async fn delete(call: Call, _: Fields) -> Result<Json<Message>> {
+    let mut change = call.write().await?;
+    let (team, uuid) = (call.team()?, call.id("certificate", "Certificate")?);
+    change.delete_certificate(team, &uuid).await?;
+    change.commit(About::new("certificate", uuid, "")).await?;
     Ok(message("Certificate deleted."))
 }
 

@@ -1,50 +1,48 @@
 //! Clusters and their facts.
 
-use axum::{
-    Json,
-    extract::{Path, State},
-};
+use axum::Json;
 use coolmesh_schema::{names::HostId, pool, primitives::MeshWatch};
 use ipnet::Ipv4Net;
 
 use super::{
-    Created,
-    caller::{Reader, Writer},
-    created,
     fields::{Fields, required},
-    id,
+    gate::{Call, Created, List, Rows},
     types::{Cluster, ClusterFacts, Hosted, TeamId},
 };
 use crate::{
     error::{Error, Result},
     fleet::{HostFacts, Replica, SNAPSHOT_TIMEOUT, lag},
-    serve::Context,
-    store::{self, ClusterSettings, Tx},
+    model::About,
+    store::{self, ClusterSettings},
 };
 
-/// With no `uuid`, the team's first.
-pub async fn find(tx: &mut Tx, team: TeamId, uuid: Option<String>) -> Result<store::Cluster> {
-    tx.cluster(team, uuid.map(|uuid| id(&uuid, "Cluster")).transpose()?.as_ref()).await
+/// One that the team owns. With no `uuid`, its first.
+pub async fn own(rows: &mut Rows, uuid: Option<&str>) -> Result<store::Cluster> {
+    let team = rows.call().team()?;
+    let cluster = match uuid {
+        Some(_) => rows.usable_cluster(uuid).await?,
+        None => rows.cluster(team, None).await?,
+    };
+    let shared = || Error::Forbidden("This takes the team that owns the cluster.".into());
+    rows.owns(&cluster).then_some(cluster).ok_or_else(shared)
 }
 
-pub async fn list(State(context): State<Context>, caller: Reader) -> Result<Json<Vec<Cluster>>> {
-    Ok(Json(context.store.read().await?.clusters(caller.team).await?.into_iter().map(render).collect()))
+pub async fn list(call: Call, fields: Fields) -> Result<List<Cluster>> {
+    let (mut rows, mut all) = (call.read().await?, Vec::new());
+    for cluster in rows.clusters(call.team()?).await? {
+        all.push(render(&mut rows, cluster).await?);
+    }
+    fields.slice(all)
 }
 
-pub async fn show(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(uuid): Path<String>,
-) -> Result<Json<Cluster>> {
-    Ok(Json(render(find(&mut context.store.read().await?, caller.team, Some(uuid)).await?)))
+pub async fn show(call: Call, _: Fields) -> Result<Json<Cluster>> {
+    let mut rows = call.read().await?;
+    let cluster = rows.cluster(call.team()?, Some(&call.id("cluster", "Cluster")?)).await?;
+    render(&mut rows, cluster).await.map(Json)
 }
 
-pub async fn create(
-    State(context): State<Context>,
-    caller: Writer,
-    mut fields: Fields,
-) -> Result<Created<Cluster>> {
-    let (name, defaults) = (fields.name(), ClusterSettings::default());
+pub async fn create(call: Call, mut fields: Fields) -> Result<Created<Cluster>> {
+    let (team, name, defaults) = (call.team()?, fields.name(), ClusterSettings::default());
     let pool: Ipv4Net = fields.parsed("pool").unwrap_or(defaults.pool);
     let subnet_prefix =
         fields.number("subnet_prefix", 16..=28).map_or(defaults.subnet_prefix, |prefix| prefix as u8);
@@ -53,39 +51,54 @@ pub async fn create(
     }
     fields.finish()?;
     let name = required("name", name)?;
-    let mut tx = context.store.write().await?;
-    let cluster = tx.create_cluster(caller.team, &name, ClusterSettings { pool, subnet_prefix }).await?;
-    tx.commit().await?;
-    created(render(cluster))
+    let mut change = call.write().await?;
+    let cluster = change.create_cluster(team, &name, ClusterSettings { pool, subnet_prefix }).await?;
+    let cluster = render(&mut change, cluster).await?;
+    change.commit(About::new("cluster", &cluster.uuid, name).made(&cluster)).await?;
+    Ok(Created(cluster))
 }
 
-pub async fn facts(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(uuid): Path<String>,
-    mut fields: Fields,
-) -> Result<Json<ClusterFacts>> {
-    let mut tx = context.store.read().await?;
-    let cluster = find(&mut tx, caller.team, Some(uuid)).await?;
+/// The list replaces the last.
+pub async fn share(call: Call, mut fields: Fields) -> Result<Json<Cluster>> {
+    let mut change = call.write().await?;
+    let cluster = own(&mut change, call.param("cluster")).await?;
+    let teams: Option<Vec<TeamId>> = fields.list("shared_with");
+    fields.finish()?;
+    let (teams, before) = (required("shared_with", teams)?, render(&mut change, cluster.clone()).await?);
+    for team in before.shared_with.iter().filter(|team| !teams.contains(team)) {
+        change.unshare(&cluster, *team).await?;
+    }
+    for team in teams.into_iter().filter(|team| *team != cluster.team_id) {
+        change.share(&cluster, team).await?;
+    }
+    let after = render(&mut change, cluster).await?;
+    change.commit(About::new("cluster", &after.uuid, &after.name).changed(&before, &after)).await?;
+    Ok(Json(after))
+}
+
+/// They show every container on the servers, so they are the owner's alone.
+pub async fn facts(call: Call, mut fields: Fields) -> Result<Json<ClusterFacts>> {
+    let mut rows = call.read().await?;
+    let cluster = own(&mut rows, call.param("cluster")).await?;
     let via = fields.text("via");
     fields.finish()?;
     let Some(via) = via else {
-        return Ok(Json(context.fleet.view(&cluster.uuid).read(|view| {
+        return Ok(Json(call.fleet().view(&cluster.uuid).read(|view| {
             let hosts = view.replica.facts.keys();
             let facts =
                 hosts.filter_map(|host| Some((host, view.witness(host).is_some(), view.facts(host)?)));
             describe(view.via.clone(), &view.replica, facts)
         })));
     };
-    let mut servers = tx.servers(caller.team).await?;
-    drop(tx);
+    let mut servers = rows.servers(call.team()?).await?;
+    drop(rows);
     servers.retain(|it| it.cluster_uuid == cluster.uuid && (it.uuid.as_str() == via || it.name() == via));
     let server = match &servers[..] {
         [] => return Err(Error::NotFound("Server")),
         [server] => server,
         _ => return Err(Error::invalid("via", "several servers have this name; give a uuid")),
     };
-    let page = context.flux.ask(&server.uuid, &MeshWatch::default(), SNAPSHOT_TIMEOUT).await;
+    let page = call.flux().ask(&server.uuid, &MeshWatch::default(), SNAPSHOT_TIMEOUT).await;
     let mut replica = Replica::default();
     replica
         .apply(page.map_err(|error| Error::Refused(format!("{} does not answer: {error}", server.name())))?);
@@ -121,8 +134,12 @@ fn describe<'a>(
     }
 }
 
-fn render(cluster: store::Cluster) -> Cluster {
-    Cluster {
+async fn render(rows: &mut Rows, cluster: store::Cluster) -> Result<Cluster> {
+    let shared_with =
+        if rows.owns(&cluster) { rows.shares(&cluster.uuid).await? } else { vec![rows.call().team()?] };
+    Ok(Cluster {
+        team_id: cluster.team_id,
+        shared_with,
         id: cluster.id,
         uuid: cluster.uuid,
         name: cluster.name,
@@ -130,5 +147,5 @@ fn render(cluster: store::Cluster) -> Cluster {
         subnet_prefix: cluster.subnet_prefix,
         ca_fingerprint: cluster.ca_fingerprint.to_string(),
         created_at: cluster.created_at.rfc3339(),
-    }
+    })
 }

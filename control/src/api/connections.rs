@@ -1,70 +1,55 @@
 //! Connections between applications. A change reaches the firewalls at once.
 
-use axum::{
-    Json,
-    extract::{Path, State},
-};
+use axum::Json;
 use coolmesh_schema::network::ZONE;
 
 use super::{
-    Created, applications,
-    caller::{Reader, Writer},
-    created,
+    applications::about,
     fields::{Fields, required},
-    id, message,
+    gate::{Call, Created, List},
+    message,
     types::{Connection, Message},
 };
 use crate::{
     error::{Error, Result},
-    serve::Context,
     store,
 };
 
-pub async fn list(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(app): Path<String>,
-) -> Result<Json<Vec<Connection>>> {
-    let mut tx = context.store.read().await?;
-    let app = applications::find(&mut tx, caller.team, &app).await?;
-    Ok(Json(tx.connections(&app).await?.into_iter().map(Into::into).collect()))
+pub async fn list(call: Call, fields: Fields) -> Result<List<Connection>> {
+    let mut rows = call.read().await?;
+    let app = rows.app().await?;
+    fields.slice(rows.connections(&app).await?.into_iter().map(Into::into))
 }
 
-pub async fn create(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(app): Path<String>,
-    mut fields: Fields,
-) -> Result<Created<Connection>> {
-    let mut tx = context.store.write().await?;
-    let app = applications::find(&mut tx, caller.team, &app).await?;
+pub async fn create(call: Call, mut fields: Fields) -> Result<Created<Connection>> {
+    let mut change = call.write().await?;
+    let app = change.app().await?;
     let (target, port) = (fields.parsed::<String>("target_uuid"), fields.parsed("port"));
     let is_udp = fields
         .take("protocol", "tcp or udp", |value| (value == "udp" || value == "tcp").then(|| value == "udp"));
     fields.finish()?;
-    let target = applications::find(&mut tx, caller.team, &required("target_uuid", target)?).await?;
+    // It opens the target, so it takes the same rights there.
+    let target = change.application(&required("target_uuid", target)?).await?;
     if target.cluster_uuid != app.cluster_uuid {
         return Err(Error::invalid("target_uuid", "it is in another cluster, and clusters share no network"));
     }
     if target.spec.port().is_none() {
         return Err(Error::invalid("target_uuid", "it exposes no port, so it has no name to be reached by"));
     }
-    let connection = tx.connect(&app, &target, is_udp.unwrap_or(false), port).await?;
-    tx.record(&app.uuid, None, "connection.added", &format!("May reach {}", target.name)).await?;
-    tx.commit().await?;
-    created(connection.into())
+    let connection = change.connect(&app, &target, is_udp.unwrap_or(false), port).await?;
+    change.record(&app.uuid, None, "connection.added", &format!("May reach {}", target.name)).await?;
+    let connection = Connection::from(connection);
+    change.commit(about(&app).noting("connection", &connection)).await?;
+    Ok(Created(connection))
 }
 
-pub async fn delete(
-    State(context): State<Context>,
-    caller: Writer,
-    Path((app, uuid)): Path<(String, String)>,
-) -> Result<Json<Message>> {
-    let mut tx = context.store.write().await?;
-    let app = applications::find(&mut tx, caller.team, &app).await?;
-    tx.disconnect(&app, &id(&uuid, "Connection")?).await?;
-    tx.record(&app.uuid, None, "connection.deleted", &format!("Deleted the connection {uuid}")).await?;
-    tx.commit().await?;
+pub async fn delete(call: Call, _: Fields) -> Result<Json<Message>> {
+    let mut change = call.write().await?;
+    let app = change.app().await?;
+    let uuid = call.id("connection", "Connection")?;
+    change.disconnect(&app, &uuid).await?;
+    change.record(&app.uuid, None, "connection.deleted", &format!("Deleted the connection {uuid}")).await?;
+    change.commit(about(&app).noting("connection", uuid)).await?;
     Ok(message("Connection deleted."))
 }
 

@@ -1,40 +1,29 @@
-//! A team's registry logins and deploy keys, and the key that every secret is stored under.
+//! A team's registry logins and deploy keys.
 
-use axum::{
-    Json,
-    extract::{Path, State},
-};
-use serde_json::{Value, json};
+use axum::Json;
 
 use super::{
-    Created,
-    caller::{Reader, Root, Writer},
-    created,
-    fields::{Fields, required},
-    id, message,
+    fields::{Fields, required, set},
+    gate::{Call, Created, List},
+    message,
     types::{Message, PrivateKey, Registry},
 };
 use crate::{
     error::{Error, Result},
     ids::random_text,
-    model::DeployKey,
-    serve::Context,
-    setup,
-    store::{self, Tx},
+    model::{About, DeployKey, Need, Place},
+    store,
 };
 
 /// A cloud's registry takes a whole key file as its password.
 const MAX_PASSWORD_BYTES: usize = 16 << 10;
 
-pub async fn registries(State(context): State<Context>, caller: Reader) -> Result<Json<Vec<Registry>>> {
-    Ok(Json(context.store.read().await?.registries(caller.team).await?.into_iter().map(Into::into).collect()))
+pub async fn registries(call: Call, fields: Fields) -> Result<List<Registry>> {
+    fields.slice(call.read().await?.registries(call.team()?).await?.into_iter().map(Into::into))
 }
 
-pub async fn set_registry(
-    State(context): State<Context>,
-    caller: Writer,
-    mut fields: Fields,
-) -> Result<Created<Registry>> {
+pub async fn set_registry(call: Call, mut fields: Fields) -> Result<Created<Registry>> {
+    let team = call.team()?;
     let (host, username, password) =
         (fields.parsed("host"), fields.parsed::<String>("username"), fields.exact("password"));
     if username.as_ref().is_some_and(|it| it.len() > 255 || it.contains(|c: char| c.is_control() || c == ':'))
@@ -47,100 +36,116 @@ pub async fn set_registry(
     fields.finish()?;
     let (host, username, password) =
         (required("host", host)?, required("username", username)?, required("password", password)?);
-    let mut tx = context.store.write().await?;
-    let registry = tx.set_registry(caller.team, host, username, &password.into()).await?;
-    tx.commit().await?;
-    created(registry.into())
+    let mut change = call.write().await?;
+    let registry = change.set_registry(team, host, username, &password.into()).await?;
+    change
+        .commit(
+            About::new("registry", &registry.uuid, &registry.host)
+                .noting("username", &registry.username)
+                .noting("password", "set"),
+        )
+        .await?;
+    Ok(Created(registry.into()))
 }
 
-pub async fn delete_registry(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(uuid): Path<String>,
-) -> Result<Json<Message>> {
-    let mut tx = context.store.write().await?;
-    tx.delete_registry(caller.team, &id(&uuid, "Registry")?).await?;
-    tx.commit().await?;
+pub async fn delete_registry(call: Call, _: Fields) -> Result<Json<Message>> {
+    let mut change = call.write().await?;
+    let (team, uuid) = (call.team()?, call.id("registry", "Registry")?);
+    change.delete_registry(team, &uuid).await?;
+    change.commit(About::new("registry", uuid, "")).await?;
     Ok(message("Registry login deleted."))
 }
 
-pub async fn keys(State(context): State<Context>, caller: Reader) -> Result<Json<Vec<PrivateKey>>> {
-    let mut tx = context.store.read().await?;
-    let keys = tx.private_keys(caller.team).await?.into_iter();
-    keys.map(|key| render_key(&tx, key, false)).collect::<Result<_>>().map(Json)
+pub async fn keys(call: Call, fields: Fields) -> Result<List<PrivateKey>> {
+    fields.slice(call.read().await?.private_keys(call.team()?).await?.iter().map(render_key))
 }
 
-pub async fn key(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(uuid): Path<String>,
-) -> Result<Json<PrivateKey>> {
-    let mut tx = context.store.read().await?;
-    let key = tx.private_key(caller.team, &id(&uuid, "Private key")?).await?;
-    render_key(&tx, key, caller.sees_secrets()).map(Json)
+pub async fn key(call: Call, _: Fields) -> Result<Json<PrivateKey>> {
+    let mut rows = call.read().await?;
+    let key = rows.private_key(call.team()?, &call.id("key", "Private key")?).await?;
+    let private_key =
+        call.rights().allows(Need::REVEAL, Place::TEAM).then(|| rows.private_half(&key)).transpose()?;
+    drop(rows);
+    if private_key.is_some() {
+        call.note_reveal(about(&key).noting("private_key", "shown")).await?;
+    }
+    Ok(Json(PrivateKey { private_key, ..render_key(&key) }))
 }
 
 /// With no `private_key`, one is made.
-pub async fn add_key(
-    State(context): State<Context>,
-    caller: Writer,
-    mut fields: Fields,
-) -> Result<Created<PrivateKey>> {
-    let (name, description) = (fields.name(), fields.description().flatten());
-    let given =
-        fields.text("private_key").and_then(|text| fields.check("private_key", DeployKey::parse(&text)));
+pub async fn add_key(call: Call, mut fields: Fields) -> Result<Created<PrivateKey>> {
+    let (team, name, description) = (call.team()?, fields.name(), fields.description().flatten());
+    let given = given_key(&mut fields);
     fields.finish()?;
     let (name, key) = (
         name.unwrap_or_else(|| format!("key-{}", random_text(8))),
         given.map_or_else(DeployKey::generate, Ok)?,
     );
-    let mut tx = context.store.write().await?;
-    let key = tx.add_private_key(caller.team, &name, description.as_deref(), &key).await?;
-    let key = render_key(&tx, key, false)?;
-    tx.commit().await?;
-    created(key)
+    let mut change = call.write().await?;
+    let key = change.add_private_key(team, &name, description.as_deref(), &key).await?;
+    change.commit(about(&key).made(&render_key(&key))).await?;
+    Ok(Created(render_key(&key)))
 }
 
-pub async fn delete_key(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(uuid): Path<String>,
-) -> Result<Json<Message>> {
-    let mut tx = context.store.write().await?;
-    let key = tx.private_key(caller.team, &id(&uuid, "Private key")?).await?;
-    tx.delete_private_key(&key).await?;
-    tx.commit().await?;
+/// The one that the path names or, where it names none, the one with this name.
+pub async fn update_key(call: Call, mut fields: Fields) -> Result<Created<PrivateKey>> {
+    let mut change = call.write().await?;
+    let (team, name) = (call.team()?, fields.name());
+    let mut key = if call.param("key").is_some() {
+        change.private_key(team, &call.id("key", "Private key")?).await?
+    } else {
+        let name = required("name", name.as_ref())?;
+        let mut named = change.private_keys(team).await?.into_iter().filter(|key| key.name == *name);
+        match (named.next(), named.next()) {
+            (key, None) => key.ok_or(Error::NotFound("Private key"))?,
+            _ => return Err(Error::invalid("name", "several keys have it; give a uuid in the path")),
+        }
+    };
+    let (before, given) = (render_key(&key), given_key(&mut fields));
+    set(&mut key.name, name);
+    set(&mut key.description, fields.description());
+    fields.finish()?;
+    change.update_private_key(&mut key, given.as_ref()).await?;
+    change
+        .commit(about(&key).changed(&before, &render_key(&key)).noting_if(
+            given.is_some(),
+            "private_key",
+            "set",
+        ))
+        .await?;
+    Ok(Created(render_key(&key)))
+}
+
+pub async fn delete_key(call: Call, _: Fields) -> Result<Json<Message>> {
+    let mut change = call.write().await?;
+    let key = change.private_key(call.team()?, &call.id("key", "Private key")?).await?;
+    change.delete_private_key(&key).await?;
+    change.commit(about(&key)).await?;
     Ok(message("Private key deleted."))
 }
 
-pub async fn rotate_master_key(State(context): State<Context>, caller: Root) -> Result<Json<Value>> {
-    let nodes = super::nodes::roll(&context, &mut context.store.read().await?, caller.team).await?.nodes;
-    if let Some(other) = nodes.iter().find(|node| node.is_alive && !node.is_self) {
-        return Err(Error::Refused(format!(
-            "The control node {} would be left with the old key. Stop the other nodes, rotate, and then give them \
-             this one's master.key.",
-            other.address
-        )));
-    }
-    // In a task of its own, so that a caller who goes away does not leave it half done.
-    let rotation = tokio::spawn(async move { setup::rotate_key(&context.store, &context.data_dir).await });
-    let secrets = rotation.await.map_err(anyhow::Error::new)??;
-    Ok(Json(json!({"message": "The master key has been replaced.", "secrets": secrets})))
+fn given_key(fields: &mut Fields) -> Option<DeployKey> {
+    fields.text("private_key").and_then(|text| fields.check("private_key", DeployKey::parse(&text)))
 }
 
-fn render_key(tx: &Tx, key: store::PrivateKey, reveals: bool) -> Result<PrivateKey> {
-    Ok(PrivateKey {
-        private_key: reveals.then(|| tx.private_half(&key)).transpose()?,
+fn about(key: &store::PrivateKey) -> About {
+    About::new("key", &key.uuid, &key.name)
+}
+
+fn render_key(key: &store::PrivateKey) -> PrivateKey {
+    PrivateKey {
+        private_key: None,
         id: key.id,
-        uuid: key.uuid,
+        uuid: key.uuid.clone(),
         team_id: key.team_id,
-        name: key.name,
-        description: key.description,
-        public_key: key.public_key,
+        name: key.name.clone(),
+        description: key.description.clone(),
+        public_key: key.public_key.clone(),
+        fingerprint: key.public_key.as_deref().and_then(DeployKey::fingerprint),
         is_git_related: true,
         created_at: key.created_at.rfc3339(),
         updated_at: key.created_at.rfc3339(),
-    })
+    }
 }
 
 impl From<store::Registry> for Registry {

@@ -2,67 +2,45 @@
 
 use std::time::Duration;
 
-use axum::{
-    Json,
-    extract::{Path, State},
-};
-use serde_json::{Value, json};
+use axum::Json;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    applications,
-    caller::{Deployer, Reader},
     fields::{Fields, MAX_PAGE},
-    id,
-    types::{self, Deployment, DeploymentPage, Kind, LogEntry, Release},
+    gate::{Call, List, Rows},
+    types::{self, Cancelled, Deployment, DeploymentPage, Kind, LogEntry, Release},
 };
-use crate::{
-    clock::Timestamp,
-    error::Result,
-    serve::Context,
-    store::{self, Tx},
-};
+use crate::{clock::Timestamp, error::Result, model::About, store};
 
 const MAX_WAIT_SECS: u32 = 60;
 
-pub async fn cancel(
-    State(context): State<Context>,
-    caller: Deployer,
-    Path(uuid): Path<String>,
-) -> Result<Json<Value>> {
-    let mut tx = context.store.write().await?;
-    let deployment = tx.deployment(caller.team, &id(&uuid, "Deployment")?).await?;
-    tx.cancel(&deployment).await?;
-    tx.commit().await?;
-    Ok(Json(
-        json!({"message": "Deployment cancelled.", "deployment_uuid": uuid, "status": "cancelled-by-user"}),
-    ))
+pub async fn cancel(call: Call, _: Fields) -> Result<Json<Cancelled>> {
+    let mut change = call.write().await?;
+    let deployment = change.deployment(&call.id("deployment", "Deployment")?).await?;
+    change.cancel(&deployment).await?;
+    let about = About::new("application", &deployment.application_uuid, &deployment.application_name);
+    change.commit(about.noting("deployment_uuid", &deployment.uuid)).await?;
+    let (message, status) = ("Deployment cancelled.".into(), "cancelled-by-user".into());
+    Ok(Json(Cancelled { message, deployment_uuid: deployment.uuid, status }))
 }
 
-pub async fn list(State(context): State<Context>, caller: Reader) -> Result<Json<Vec<Deployment>>> {
-    let mut tx = context.store.read().await?;
-    let mut current = tx.current_deployments(caller.team).await?;
-    current.retain(|deployment| !deployment.state.is_final());
-    Ok(Json(render_all(&mut tx, current).await?))
+pub async fn list(call: Call, fields: Fields) -> Result<List<Deployment>> {
+    let mut rows = call.read().await?;
+    let unfinished = rows.unfinished_deployments().await?;
+    render_all(&mut rows, fields.slice(unfinished)?.0).await.map(List)
 }
 
-pub async fn show(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(uuid): Path<String>,
-    mut fields: Fields,
-) -> Result<Json<Deployment>> {
-    let uuid = id(&uuid, "Deployment")?;
+pub async fn show(call: Call, mut fields: Fields) -> Result<Json<Deployment>> {
+    let uuid = call.id("deployment", "Deployment")?;
     let after = fields.number("after", 0..=u32::MAX).unwrap_or(0);
     let wait = fields.number("wait", 0..=MAX_WAIT_SECS).unwrap_or(0);
     fields.finish()?;
-    let (deadline, mut commits) =
-        (Instant::now() + Duration::from_secs(wait.into()), context.store.commits());
+    let (deadline, mut commits) = (Instant::now() + Duration::from_secs(wait.into()), call.commits());
     loop {
-        let mut tx = context.store.read().await?;
-        let deployment = tx.deployment(caller.team, &uuid).await?;
-        let entries = entries(&mut tx, &deployment, after.into()).await?;
-        drop(tx);
+        let mut rows = call.read().await?;
+        let deployment = rows.deployment(&uuid).await?;
+        let entries = entries(&mut rows, &deployment, after.into()).await?;
+        drop(rows);
         if deployment.state.is_final() || !entries.is_empty() || deadline <= Instant::now() {
             return Ok(Json(render(deployment, &entries)));
         }
@@ -70,33 +48,23 @@ pub async fn show(
     }
 }
 
-pub async fn history(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(app): Path<String>,
-    fields: Fields,
-) -> Result<Json<DeploymentPage>> {
-    let mut tx = context.store.read().await?;
-    let app = applications::find(&mut tx, caller.team, &app).await?;
+pub async fn history(call: Call, fields: Fields) -> Result<Json<DeploymentPage>> {
+    let mut rows = call.read().await?;
+    let app = rows.app().await?;
     let (skip, take) = fields.page(10)?;
-    let (count, deployments) = tx.history(&app, skip, take).await?;
-    Ok(Json(DeploymentPage { count, deployments: render_all(&mut tx, deployments).await? }))
+    let (count, deployments) = rows.history(&app, skip, take).await?;
+    Ok(Json(DeploymentPage { count, deployments: render_all(&mut rows, deployments).await? }))
 }
 
-pub async fn releases(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(app): Path<String>,
-    fields: Fields,
-) -> Result<Json<Vec<Release>>> {
-    let mut tx = context.store.read().await?;
-    let app = applications::find(&mut tx, caller.team, &app).await?;
+pub async fn releases(call: Call, fields: Fields) -> Result<List<Release>> {
+    let mut rows = call.read().await?;
+    let app = rows.app().await?;
     let (skip, take) = fields.page(MAX_PAGE)?;
-    let serving = tx.serving(&app).await?.map(|serving| serving.release_uuid);
+    let serving = rows.serving(&app).await?.map(|serving| serving.release_uuid);
     let mut releases = Vec::new();
-    for release in tx.releases(&app, skip, take).await? {
+    for release in rows.releases(&app, skip, take).await? {
         releases.push(Release {
-            env_keys: tx
+            env_keys: rows
                 .release_env(&release.uuid)
                 .await?
                 .variables
@@ -117,11 +85,11 @@ pub async fn releases(
             created_at: release.created_at.rfc3339(),
         });
     }
-    Ok(Json(releases))
+    Ok(List(releases))
 }
 
-async fn entries(tx: &mut Tx, deployment: &store::Deployment, after: i64) -> Result<Vec<LogEntry>> {
-    let entries = tx.log_lines(deployment, after).await?.into_iter().map(|line| LogEntry {
+async fn entries(rows: &mut Rows, deployment: &store::Deployment, after: i64) -> Result<Vec<LogEntry>> {
+    let entries = rows.log_lines(deployment, after).await?.into_iter().map(|line| LogEntry {
         order: line.seq,
         state: line.state,
         output: line.output,
@@ -133,10 +101,10 @@ async fn entries(tx: &mut Tx, deployment: &store::Deployment, after: i64) -> Res
     Ok(entries.collect())
 }
 
-async fn render_all(tx: &mut Tx, deployments: Vec<store::Deployment>) -> Result<Vec<Deployment>> {
+async fn render_all(rows: &mut Rows, deployments: Vec<store::Deployment>) -> Result<Vec<Deployment>> {
     let mut rendered = Vec::new();
     for deployment in deployments {
-        let entries = entries(tx, &deployment, 0).await?;
+        let entries = entries(rows, &deployment, 0).await?;
         rendered.push(render(deployment, &entries));
     }
     Ok(rendered)

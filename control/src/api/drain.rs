@@ -1,74 +1,53 @@
 //! Taking a server out of service, and putting it back.
 
-use axum::{
-    Json,
-    extract::{Path, State},
-};
+use axum::Json;
 
 use super::{
-    caller::{Reader, Writer},
+    fields::Fields,
+    gate::Call,
     servers,
-    types::{Drain, Duty, Remaining, TeamId},
+    types::{Drain, Duty, Remaining},
 };
-use crate::{deploy::Survey, error::Result, serve::Context};
+use crate::{deploy::Survey, error::Result};
 
-pub async fn cordon(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(uuid): Path<String>,
-) -> Result<Json<Drain>> {
-    set(&context, caller.team, &uuid, Duty::Cordoned).await
+pub async fn cordon(call: Call, _: Fields) -> Result<Json<Drain>> {
+    set(call, Duty::Cordoned).await
 }
 
-pub async fn uncordon(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(uuid): Path<String>,
-) -> Result<Json<Drain>> {
-    set(&context, caller.team, &uuid, Duty::Open).await
+pub async fn uncordon(call: Call, _: Fields) -> Result<Json<Drain>> {
+    set(call, Duty::Open).await
 }
 
-pub async fn begin(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(uuid): Path<String>,
-) -> Result<Json<Drain>> {
-    set(&context, caller.team, &uuid, Duty::Draining).await
+pub async fn begin(call: Call, _: Fields) -> Result<Json<Drain>> {
+    set(call, Duty::Draining).await
 }
 
-pub async fn progress(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(uuid): Path<String>,
-) -> Result<Json<Drain>> {
-    describe(&context, caller.team, &uuid).await
-}
-
-async fn set(context: &Context, team: TeamId, uuid: &str, duty: Duty) -> Result<Json<Drain>> {
-    let mut tx = context.store.write().await?;
-    let mut server = servers::find(&mut tx, team, uuid).await?;
+async fn set(call: Call, duty: Duty) -> Result<Json<Drain>> {
+    let mut change = call.write().await?;
+    let mut server = servers::find(&mut change).await?;
+    let before = servers::audited(&server);
     server.duty = duty;
-    tx.update_server(&mut server).await?;
-    tx.commit().await?;
-    describe(context, team, uuid).await
+    change.update_server(&mut server).await?;
+    change.commit(servers::about(&server).changed(&before, &servers::audited(&server))).await?;
+    progress(call, Fields::default()).await
 }
 
-async fn describe(context: &Context, team: TeamId, uuid: &str) -> Result<Json<Drain>> {
-    let mut tx = context.store.read().await?;
-    let server = servers::find(&mut tx, team, uuid).await?;
-    let (view, mut remaining) = (context.fleet.view(&server.cluster_uuid), Vec::<Remaining>::new());
-    let live = tx.intent(&server.cluster_uuid).await?.deployments;
+pub async fn progress(call: Call, _: Fields) -> Result<Json<Drain>> {
+    let mut rows = call.read().await?;
+    let server = servers::find(&mut rows).await?;
+    let (view, mut remaining) = (call.fleet().view(&server.cluster_uuid), Vec::<Remaining>::new());
+    let live = rows.intent(&server.cluster_uuid).await?.deployments;
     for deployment in live.iter().filter(|it| server.duty == Duty::Draining && it.runs_on(&server.uuid)) {
         if remaining.iter().any(|it| it.application_uuid == deployment.application_uuid) {
             continue;
         }
         let mut obstacle = None;
-        if tx.is_settled(deployment).await? {
-            let survey = Survey::healing(&mut tx, &view, deployment).await?;
+        if rows.is_settled(deployment).await? {
+            let survey = Survey::healing(&mut rows, &view, deployment).await?;
             obstacle = survey.obstacle.or(survey.plan.misfit.map(|misfit| misfit.to_string()));
         }
         let (application_uuid, application_name) =
-            (deployment.application_uuid.clone(), deployment.application_name.clone());
+            (deployment.application_uuid.clone(), deployment.name_for(server.team_id).into());
         remaining.push(Remaining { application_uuid, application_name, obstacle });
     }
     Ok(Json(Drain { duty: server.duty, remaining }))

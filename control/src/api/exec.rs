@@ -2,12 +2,9 @@
 
 use std::time::Duration;
 
-use axum::{
-    extract::{
-        Path, State,
-        ws::{Message, WebSocket, WebSocketUpgrade, rejection::WebSocketUpgradeRejection},
-    },
-    response::Response,
+use axum::extract::{
+    FromRequest, Request,
+    ws::{Message, WebSocket, WebSocketUpgrade},
 };
 use coolmesh_schema::{
     primitives::ContainersExec,
@@ -19,20 +16,18 @@ use futures_util::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use tokio::time::{interval, timeout};
+use tokio::time::{interval, sleep, timeout};
 
 use super::{
-    applications,
-    caller::Deployer,
-    replicas, session,
+    applications::about,
+    gate::{Call, Upgrade},
+    replicas,
     types::{Exec, ExecOutput, Replica},
 };
 use crate::{
     error::{Error, Result},
     flux::{Next, Streamed},
     http::READ_DEADLINE,
-    serve::Context,
-    store::Application,
 };
 
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
@@ -43,19 +38,16 @@ const SILENCE: Duration = Duration::from_secs(900);
 type Outbox = SplitSink<WebSocket, Message>;
 type Inbox = SplitStream<WebSocket>;
 
-pub async fn open(
-    State(context): State<Context>,
-    caller: Deployer,
-    Path(app): Path<String>,
-    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
-) -> Result<Response> {
-    let app = applications::find(&mut context.store.read().await?, caller.team, &app).await?;
-    let upgrade = upgrade.map_err(|_| refused("This route is a WebSocket."))?;
+pub async fn open(call: Call, request: Request) -> Result<Upgrade> {
+    call.read().await?.app().await?;
+    let upgrade = WebSocketUpgrade::from_request(request, &())
+        .await
+        .map_err(|_| refused("This route is a WebSocket."))?;
     let (upgrade, session) =
-        (upgrade.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES), session(&context)?);
-    Ok(upgrade.on_upgrade(async move |socket| {
+        (upgrade.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES), call.hold()?);
+    Ok(Upgrade(upgrade.on_upgrade(async move |socket| {
         let (mut outbox, mut inbox) = socket.split();
-        let ended = run(&context, &app, &mut outbox, &mut inbox).await;
+        let ended = run(&call, &mut outbox, &mut inbox).await;
         let last = ended.map_or_else(|error| ExecOutput::Error(error.to_string()), ExecOutput::ExitCode);
         let farewell = async {
             let _ = (send(&mut outbox, &last).await, outbox.close().await);
@@ -64,20 +56,20 @@ pub async fn open(
         };
         let _ = timeout(SILENCE, farewell).await;
         drop(session);
-    }))
+    })))
 }
 
 /// Returning drops the call, which ends the program.
-async fn run(context: &Context, app: &Application, outbox: &mut Outbox, inbox: &mut Inbox) -> Result<i32> {
+async fn run(call: &Call, outbox: &mut Outbox, inbox: &mut Inbox) -> Result<i32> {
     let exec: Exec = receive(inbox, READ_DEADLINE).await?;
-    let replica = choose(context, app, &exec).await?;
+    let replica = choose(call, &exec).await?;
     let mut request =
         json!({"id": replica.container, "command": exec.command, "user": exec.user, "stdin": exec.stdin});
     if let Some((rows, cols)) = exec.terminal {
         (request["tty"], request["rows"], request["cols"]) = (true.into(), json!(rows), json!(cols));
     }
     let request: ContainersExec = serde_json::from_value(request).map_err(refused)?;
-    let mut stream = context.flux.stream(&replica.server_uuid, &request).await.map_err(refused)?;
+    let mut stream = call.flux().stream(&replica.server_uuid, &request).await.map_err(refused)?;
     let inlet = stream.inlet.clone();
     let input = async {
         loop {
@@ -91,23 +83,36 @@ async fn run(context: &Context, app: &Application, outbox: &mut Outbox, inbox: &
     tokio::select! {
         ended = output(&mut stream, outbox) => ended,
         left = input => left,
+        refusal = while_allowed(call) => Err(refusal),
     }
 }
 
-/// The event names no argument, as any may be a secret.
-async fn choose(context: &Context, app: &Application, exec: &Exec) -> Result<Replica> {
-    let mut tx = context.store.write().await?;
-    let app = tx.application(app.team_id, &app.uuid).await?;
-    let serving = tx.serving(&app).await?.ok_or_else(|| refused("Application is not running."))?;
+/// A terminal ends with the rights that opened it. It outlasts the database, when it may be needed most.
+async fn while_allowed(call: &Call) -> Error {
+    loop {
+        sleep(call.timing().poll * 8).await;
+        let found = async { call.read_again().await?.app().await }.await;
+        if let Err(refusal @ (Error::Unauthenticated | Error::Forbidden(_) | Error::NotFound(_))) = found {
+            return refusal;
+        }
+    }
+}
+
+/// The records name no argument, as any may be a secret.
+async fn choose(call: &Call, exec: &Exec) -> Result<Replica> {
+    let mut change = call.write().await?;
+    let app = change.app().await?;
+    let serving = change.serving(&app).await?.ok_or_else(|| refused("Application is not running."))?;
     let is_named = |it: &Replica| {
         exec.replica.as_ref().is_none_or(|name| it.container.as_str() == name || it.server_name == *name)
     };
     let replica =
-        replicas::status(context, &serving).into_iter().find(|it| it.state == "running" && is_named(it));
+        replicas::status(call, &serving).into_iter().find(|it| it.state == "running" && is_named(it));
     let replica = replica.ok_or_else(|| refused("No such replica is running."))?;
     let what = if exec.terminal.is_some() { "terminal" } else { "command" };
-    tx.record(&app.uuid, None, "exec", &format!("Ran a {what} in {}", replica.container)).await?;
-    tx.commit().await.map(|()| replica)
+    change.record(&app.uuid, None, "exec", &format!("Ran a {what} in {}", replica.container)).await?;
+    let about = about(&app).noting(what, exec.command.first()).noting("container", &replica.container);
+    change.commit(about).await.map(|()| replica)
 }
 
 async fn output(stream: &mut Streamed<ContainersExec>, outbox: &mut Outbox) -> Result<i32> {

@@ -4,9 +4,12 @@
 
 use std::{collections::BTreeMap, fmt::Display, ops::RangeInclusive, str::FromStr};
 
-use axum::extract::{FromRequest, Query, Request};
+use axum::extract::{Query, Request};
+use coolmesh_schema::secret::Secret;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::gate::List;
 use crate::{
     error::{Error, Problems, Result},
     http::read_body,
@@ -17,17 +20,35 @@ const MAX_PROBLEMS: usize = 50;
 const MAX_ITEMS: usize = 100;
 pub const MAX_PAGE: u32 = 100;
 
+/// The fields that a route reads, for the OpenAPI document: `name`, `name!` where it is required, and either
+/// with `:type`, which is one of JSON's, `map`, or a named schema, and may end in `[]`. The default is text.
+#[derive(Clone, Default)]
+pub struct Declared(Vec<&'static str>);
+
+impl Declared {
+    pub fn add(&mut self, fields: &'static str) {
+        self.0.push(fields);
+    }
+
+    /// Each name, whether it is required, and its type.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, bool, &'static str)> {
+        self.0.iter().flat_map(|fields| fields.split_whitespace()).map(|field| {
+            let (name, kind) = field.split_once(':').unwrap_or((field, "string"));
+            (name.trim_end_matches('!'), name.ends_with('!'), kind)
+        })
+    }
+}
+
 /// The query string and the JSON body together, as Coolify reads them.
 #[derive(Default)]
 pub struct Fields {
     unread: Map<String, Value>,
     problems: Problems,
+    declared: Option<Declared>,
 }
 
-impl<S: Sync> FromRequest<S> for Fields {
-    type Rejection = Error;
-
-    async fn from_request(request: Request, _: &S) -> Result<Self> {
+impl Fields {
+    pub async fn read(request: Request, declared: &Declared) -> Result<Self> {
         let query = Query::<Vec<(String, String)>>::try_from_uri(request.uri());
         let Query(query) = query.map_err(|_| Error::Refused("The query string cannot be read.".into()))?;
         let mut unread: Map<_, _> = query.into_iter().map(|(name, value)| (name, value.into())).collect();
@@ -41,13 +62,24 @@ impl<S: Sync> FromRequest<S> for Fields {
                 Err(error) => return Err(Error::Refused(format!("The body is not valid JSON: {error}."))),
             }
         }
-        Ok(Self::new(unread))
+        Ok(Self { declared: Some(declared.clone()), ..Self::new(unread) })
     }
-}
 
-impl Fields {
     pub fn new(unread: Map<String, Value>) -> Self {
-        Self { unread, problems: Problems::new() }
+        Self { unread, ..Self::default() }
+    }
+
+    /// The same text for the same fields, in whatever order they came.
+    pub fn given(&self) -> String {
+        serde_json::json!(BTreeMap::from_iter(&self.unread)).to_string()
+    }
+
+    /// The tests call every route, so they find a field that the document lacks.
+    fn get(&self, name: &str) -> Option<&Value> {
+        let is_declared =
+            || self.declared.as_ref().is_none_or(|it| it.iter().any(|(declared, ..)| declared == name));
+        debug_assert!(is_declared(), "the route does not declare the field {name}");
+        self.unread.get(name)
     }
 
     pub fn refuse(&mut self, name: &str, problem: impl Display) {
@@ -68,6 +100,7 @@ impl Fields {
         expected: &str,
         read: impl FnOnce(Value) -> Option<T>,
     ) -> Option<T> {
+        self.get(name)?;
         let value = self.unread.remove(name).filter(|value| !value.is_null())?;
         self.check(name, read(value).ok_or_else(|| format!("it must be {expected}")))
     }
@@ -133,11 +166,26 @@ impl Fields {
         self.take(name, "a string", |value| if let Value::String(text) = value { Some(text) } else { None })
     }
 
+    pub fn secret(&mut self, name: &str) -> Option<Secret> {
+        self.exact(name).map(Into::into)
+    }
+
+    /// Whatever its type reads from JSON.
+    pub fn json<T: DeserializeOwned>(&mut self, name: &str, expected: &str) -> Option<T> {
+        self.take(name, expected, |value| serde_json::from_value(value).ok())
+    }
+
+    /// An id that is a number.
+    pub fn serial(&mut self, name: &str) -> Option<i64> {
+        self.take(name, "a whole number", |value| plain(&value).trim().parse().ok().filter(|it| *it >= 0))
+    }
+
     /// A list of strings, or one string with commas. Empty or null clears it.
     pub fn list<T: FromStr<Err: Display>>(&mut self, name: &str) -> Option<Vec<T>> {
-        let items: Vec<String> = match self.unread.get(name)? {
+        let items: Vec<String> = match self.get(name)? {
             Value::Array(_) => {
-                self.take(name, "a list of strings", |value| serde_json::from_value(value).ok())?
+                let text = |item: &Value| (item.is_string() || item.is_number()).then(|| plain(item));
+                self.take(name, "a list of strings", |value| value.as_array()?.iter().map(text).collect())?
             }
             _ => self.text(name)?.split(',').map(String::from).collect(),
         };
@@ -168,10 +216,16 @@ impl Fields {
     }
 
     /// Coolify's `skip` and `take`, which end a request for a list.
-    pub fn page(mut self, default: u32) -> Result<(i64, i64)> {
+    pub fn page(mut self, default: impl Into<i64>) -> Result<(i64, i64)> {
         let skip = self.number("skip", 0..=u32::MAX).unwrap_or(0);
-        let take = self.number("take", 1..=MAX_PAGE).unwrap_or(default);
-        self.finish().map(|()| (skip.into(), take.into()))
+        let take = self.number("take", 1..=MAX_PAGE).map_or(default.into(), i64::from);
+        self.finish().map(|()| (skip.into(), take))
+    }
+
+    /// The same, for a list that is given whole unless a page is asked for.
+    pub fn slice<T>(self, items: impl IntoIterator<Item = T>) -> Result<List<T>> {
+        let (skip, take) = self.page(u32::MAX)?;
+        Ok(items.into_iter().skip(skip as usize).take(take as usize).collect())
     }
 
     /// For fields that change nothing here, whatever they say.

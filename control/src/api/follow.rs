@@ -2,18 +2,11 @@
 
 use std::{collections::HashMap, convert::Infallible, time::Duration};
 
-use axum::{
-    body::Body,
-    extract::{Path, State},
-    http::header,
-    response::{IntoResponse, Response},
-};
 use coolmesh_schema::{
     facts::ContainerState,
     primitives::ContainersLogs,
     stream::{Data, Item},
 };
-use futures_util::StreamExt;
 use serde_json::json;
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 use tokio::{
@@ -21,14 +14,17 @@ use tokio::{
     task::JoinSet,
     time::{Instant, sleep},
 };
-use tokio_stream::wrappers::ReceiverStream;
 
-use super::{applications, caller::Reader, fields::Fields, replicas, session, types::LogLine};
+use super::{
+    fields::Fields,
+    gate::{Call, Lines},
+    replicas,
+    types::LogLine,
+};
 use crate::{
     error::Result,
     flux::{CallError, Next},
-    model::{Placement, Redactor},
-    serve::Context,
+    model::{Need, Placement, Redactor},
     store::Application,
 };
 
@@ -38,29 +34,25 @@ const MAX_LINE_BYTES: usize = 256 << 10;
 /// How far back a replica is read when it is found later, or again.
 const CATCH_UP_LINES: u32 = 1000;
 /// An empty line is sent this often, by which each side knows that the other is there.
-const HEARTBEAT: Duration = Duration::from_secs(15);
+pub const HEARTBEAT: Duration = Duration::from_secs(15);
 
-pub async fn logs(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(app): Path<String>,
-    mut fields: Fields,
-) -> Result<Response> {
-    let app = applications::find(&mut context.store.read().await?, caller.team, &app).await?;
+pub async fn logs(call: Call, mut fields: Fields) -> Result<Lines<LogLine>> {
+    let app = call.read().await?.app().await?;
     let tail = fields.number("lines", 0..=1_000_000).unwrap_or(100);
     fields.finish()?;
-    let (session, (lines, body)) = (session(&context)?, mpsc::channel(64));
+    let (session, (lines, body)) = (call.hold()?, mpsc::channel(64));
+    let is_raw = call.rights().allows(Need::REVEAL, app.place());
+    replicas::note_raw(&call, &app, is_raw).await?;
     tokio::spawn(async move {
         tokio::select! {
             () = lines.closed() => {}
-            Err(error) = follow(&context, &app, tail, caller.sees_secrets(), &lines) => {
+            Err(error) = follow(&call, &app, tail, is_raw, &lines) => {
                 tracing::debug!(app = app.name, %error, "a followed log has ended");
             }
         }
         drop(session);
     });
-    let body = Body::from_stream(ReceiverStream::new(body).map(Ok::<String, Infallible>));
-    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], body).into_response())
+    Ok(Lines::new(body))
 }
 
 /// One replica's log, and how much of it has been sent.
@@ -73,22 +65,25 @@ struct Tail {
 }
 
 async fn follow(
-    context: &Context,
+    call: &Call,
     app: &Application,
     mut tail: u32,
     sees_secrets: bool,
     lines: &mpsc::Sender<String>,
 ) -> Result<Infallible> {
-    let (view, mut reading) = (context.fleet.view(&app.cluster_uuid), JoinSet::<Tail>::new());
+    let (view, mut reading) = (call.fleet().view(&app.cluster_uuid), JoinSet::<Tail>::new());
     // With `None` while it is being read.
     let (mut known, mut beat_at) = (HashMap::<Placement, Option<Tail>>::new(), Instant::now());
     loop {
         while let Some(Ok(ended)) = reading.try_join_next() {
             known.insert(ended.replica.clone(), Some(ended));
         }
-        let mut tx = context.store.read().await?;
-        let app = tx.application(app.team_id, &app.uuid).await?;
-        let live = [Vec::from_iter(tx.serving(&app).await?), tx.unfinished_of(&app).await?].concat();
+        let mut rows = call.read_again().await?;
+        let app = rows.app().await?;
+        if sees_secrets {
+            rows.call().rights().require(Need::REVEAL, app.place())?;
+        }
+        let live = [Vec::from_iter(rows.serving(&app).await?), rows.unfinished_of(&app).await?].concat();
         known.retain(|replica, ended| ended.is_none() || live.iter().any(|it| it.plan.contains(replica)));
         for deployment in &live {
             for replica in &deployment.plan {
@@ -105,39 +100,39 @@ async fn follow(
                     None => Tail {
                         replica: replica.clone(),
                         server_name: view.read(|view| view.name(&replica.host).into()),
-                        redactor: replicas::redactor(&mut tx, deployment, sees_secrets).await?,
+                        redactor: replicas::redactor(&mut rows, deployment, sees_secrets).await?,
                         lines: lines.clone(),
                         sent_until: None,
                     },
                 };
-                reading.spawn(own.run(context.clone(), tail));
+                reading.spawn(own.run(call.clone(), tail));
             }
         }
-        drop(tx);
+        drop(rows);
         if beat_at <= Instant::now() {
             let _ = lines.try_send("\n".into());
             beat_at = Instant::now() + HEARTBEAT;
         }
         tail = CATCH_UP_LINES;
-        sleep(context.timing.poll * 2).await;
+        sleep(call.timing().poll * 2).await;
     }
 }
 
 impl Tail {
-    async fn run(mut self, context: Context, tail: u32) -> Self {
-        if let Err(error) = self.read(&context, tail).await {
+    async fn run(mut self, call: Call, tail: u32) -> Self {
+        if let Err(error) = self.read(&call, tail).await {
             tracing::debug!(container = %self.replica.container, %error, "its log broke off");
         }
         self
     }
 
-    async fn read(&mut self, context: &Context, tail: u32) -> Result<(), CallError> {
+    async fn read(&mut self, call: &Call, tail: u32) -> Result<(), CallError> {
         let request = ContainersLogs {
             follow: true,
             timestamps: true,
             ..ContainersLogs::new(self.replica.container.clone(), tail)
         };
-        let mut stream = context.flux.stream(&self.replica.host, &request).await?;
+        let mut stream = call.flux().stream(&self.replica.host, &request).await?;
         let (sent_before, mut partial) = (self.sent_until, [Vec::new(), Vec::new()]);
         while let Next::Item(item) = stream.next().await? {
             let (is_stderr, bytes) = match item {

@@ -1,30 +1,21 @@
-//! The control nodes. They serve every team, so only the first team sees them.
+//! The control nodes, and the master key that they share.
 
-use axum::{
-    Json,
-    extract::{Path, State},
-};
+use axum::Json;
 
 use super::{
-    caller::{Reader, Root},
+    fields::Fields,
+    gate::{Call, List},
     message,
-    types::{ControlNode, Message, TeamId},
+    types::{ControlNode, KeyRotated, Message},
 };
 use crate::{
     error::{Error, Result},
-    serve::Context,
-    store::{Roll, Tx},
+    model::About,
+    store::Roll,
 };
 
-pub async fn roll(context: &Context, tx: &mut Tx, team: TeamId) -> Result<Roll> {
-    if tx.first_team().await? != team {
-        return Err(Error::Forbidden("Only the first team may manage the control plane.".into()));
-    }
-    Ok(tx.roll(context.timing.lease).await?.0)
-}
-
-pub async fn list(State(context): State<Context>, caller: Reader) -> Result<Json<Vec<ControlNode>>> {
-    let Roll { nodes, epoch } = roll(&context, &mut context.store.read().await?, caller.team).await?;
+pub async fn list(call: Call, fields: Fields) -> Result<List<ControlNode>> {
+    let Roll { nodes, epoch } = call.read().await?.roll(call.timing().lease).await?.0;
     let nodes = nodes.into_iter().map(|node| {
         let is_leader = node.is_leader && node.is_alive;
         ControlNode {
@@ -36,21 +27,31 @@ pub async fn list(State(context): State<Context>, caller: Reader) -> Result<Json
             epoch: is_leader.then_some(epoch),
         }
     });
-    Ok(Json(nodes.collect()))
+    fields.slice(nodes)
 }
 
-pub async fn remove(
-    State(context): State<Context>,
-    caller: Root,
-    Path(address): Path<String>,
-) -> Result<Json<Message>> {
-    let mut tx = context.store.write().await?;
-    let nodes = roll(&context, &mut tx, caller.team).await?.nodes;
-    let node = nodes.iter().find(|node| node.address == address).ok_or(Error::NotFound("Control node"))?;
+pub async fn remove(call: Call, _: Fields) -> Result<Json<Message>> {
+    let mut change = call.write().await?;
+    let nodes = change.roll(call.timing().lease).await?.0.nodes;
+    let node = nodes.iter().find(|node| Some(&*node.address) == call.param("node"));
+    let node = node.ok_or(Error::NotFound("Control node"))?;
     if node.is_alive {
-        return Err(Error::Refused(format!("The node {address} is running. Stop it first.")));
+        return Err(Error::Refused(format!("The node {} is running. Stop it first.", node.address)));
     }
-    tx.forget_node(node).await?;
-    tx.commit().await?;
+    change.forget_node(node).await?;
+    change.commit(About::new("control_node", &node.address, "")).await?;
     Ok(message("Control node removed."))
+}
+
+pub async fn rotate_master_key(call: Call, _: Fields) -> Result<Json<KeyRotated>> {
+    let nodes = call.read().await?.roll(call.timing().lease).await?.0.nodes;
+    if let Some(other) = nodes.iter().find(|node| node.is_alive && !node.is_self) {
+        return Err(Error::Refused(format!(
+            "The control node {} would be left with the old key. Stop the other nodes, rotate, and then give them \
+             this one's master.key.",
+            other.address
+        )));
+    }
+    let secrets = call.rotate_master_key().await?;
+    Ok(Json(KeyRotated { message: "The master key has been replaced.".into(), secrets }))
 }

@@ -1,157 +1,122 @@
 //! Projects and environments.
 
-use axum::{
-    Json,
-    extract::{Path, State},
-};
+use axum::Json;
 
 use super::{
-    Created,
-    caller::{Reader, Writer},
-    clusters, created,
-    fields::{Fields, required},
-    id, message,
-    types::{Environment, Message, Project, TeamId},
+    fields::{Fields, required, set},
+    gate::{Call, Created, List},
+    message,
+    types::{Environment, Message, Project},
 };
 use crate::{
     error::Result,
-    serve::Context,
-    store::{self, NewEnvironment, Tx},
+    model::{About, Need, Place},
+    store::{self, NewEnvironment},
 };
 
-pub async fn find(tx: &mut Tx, team: TeamId, uuid: &str) -> Result<store::Project> {
-    tx.project(team, &id(uuid, "Project")?).await
+pub async fn list(call: Call, fields: Fields) -> Result<List<Project>> {
+    let mut rows = call.read().await?;
+    let environments = rows.environments().await?;
+    fields.slice(rows.projects().await?.into_iter().map(|project| render(project, &environments)))
 }
 
-pub async fn list(State(context): State<Context>, caller: Reader) -> Result<Json<Vec<Project>>> {
-    let mut tx = context.store.read().await?;
-    let environments = tx.environments(caller.team).await?;
-    Ok(Json(
-        tx.projects(caller.team).await?.into_iter().map(|project| render(project, &environments)).collect(),
-    ))
+pub async fn show(call: Call, _: Fields) -> Result<Json<Project>> {
+    let mut rows = call.read().await?;
+    let project = rows.known_project(call.param("project").unwrap_or_default()).await?;
+    Ok(Json(render(project, &rows.environments().await?)))
 }
 
-pub async fn show(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(uuid): Path<String>,
-) -> Result<Json<Project>> {
-    let mut tx = context.store.read().await?;
-    let project = find(&mut tx, caller.team, &uuid).await?;
-    Ok(Json(render(project, &tx.environments(caller.team).await?)))
-}
-
-pub async fn create(
-    State(context): State<Context>,
-    caller: Writer,
-    mut fields: Fields,
-) -> Result<Created<Project>> {
-    let (name, description) = (fields.name(), fields.description().flatten());
+pub async fn create(call: Call, mut fields: Fields) -> Result<Created<Project>> {
+    let (team, name, description) = (call.team()?, fields.name(), fields.description().flatten());
     fields.finish()?;
     let name = required("name", name)?;
-    let mut tx = context.store.write().await?;
-    let project = tx.create_project(caller.team, &name, description.as_deref()).await?;
-    let cluster = tx.cluster(caller.team, None).await?;
-    tx.create_environment(&project, &cluster, NewEnvironment::production()).await?;
-    let environments = tx.environments_of(&project).await?;
-    tx.commit().await?;
-    created(render(project, &environments))
+    let mut change = call.write().await?;
+    let project = change.create_project(team, &name, description.as_deref()).await?;
+    let cluster = change.usable_cluster(None).await?;
+    change.create_environment(&project, &cluster, NewEnvironment::production()).await?;
+    let project = render(project, &change.environments().await?);
+    change.commit(About::new("project", &project.uuid, name).made(&project)).await?;
+    Ok(Created(project))
 }
 
-pub async fn update(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(uuid): Path<String>,
-    mut fields: Fields,
-) -> Result<Created<Project>> {
-    let mut tx = context.store.write().await?;
-    let mut project = find(&mut tx, caller.team, &uuid).await?;
-    project.name = fields.name().unwrap_or(project.name);
-    project.description = fields.description().unwrap_or(project.description);
+pub async fn update(call: Call, mut fields: Fields) -> Result<Created<Project>> {
+    let mut change = call.write().await?;
+    let (mut project, environments) = (change.project().await?, change.environments().await?);
+    let before = render(project.clone(), &environments);
+    set(&mut project.name, fields.name());
+    set(&mut project.description, fields.description());
     fields.finish()?;
-    tx.update_project(&project).await?;
-    let environments = tx.environments_of(&project).await?;
-    tx.commit().await?;
-    created(render(project, &environments))
+    change.update_project(&project).await?;
+    let project = render(project, &environments);
+    change.commit(About::new("project", &project.uuid, &project.name).changed(&before, &project)).await?;
+    Ok(Created(project))
 }
 
-pub async fn delete(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(uuid): Path<String>,
-) -> Result<Json<Message>> {
-    let mut tx = context.store.write().await?;
-    let project = find(&mut tx, caller.team, &uuid).await?;
-    tx.delete_project(&project).await?;
-    tx.commit().await?;
+pub async fn delete(call: Call, _: Fields) -> Result<Json<Message>> {
+    let mut change = call.write().await?;
+    let project = change.project().await?;
+    change.delete_project(&project).await?;
+    change.commit(About::new("project", project.uuid, project.name)).await?;
     Ok(message("Project deleted."))
 }
 
-pub async fn environments(
-    context: State<Context>,
-    caller: Reader,
-    uuid: Path<String>,
-) -> Result<Json<Vec<Environment>>> {
-    Ok(Json(show(context, caller, uuid).await?.0.environments))
+pub async fn environments(call: Call, fields: Fields) -> Result<List<Environment>> {
+    fields.slice(show(call, Fields::default()).await?.0.environments)
 }
 
-pub async fn environment(
-    State(context): State<Context>,
-    caller: Reader,
-    Path((project, name)): Path<(String, String)>,
-) -> Result<Json<Environment>> {
-    let mut tx = context.store.read().await?;
-    let project = find(&mut tx, caller.team, &project).await?;
-    Ok(Json(tx.environment(&project, &name).await?.into()))
+pub async fn environment(call: Call, _: Fields) -> Result<Json<Environment>> {
+    Ok(Json(call.read().await?.environment().await?.into()))
 }
 
-pub async fn create_environment(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(project): Path<String>,
-    mut fields: Fields,
-) -> Result<Created<Environment>> {
-    let mut tx = context.store.write().await?;
-    let project = find(&mut tx, caller.team, &project).await?;
-    let cluster = clusters::find(&mut tx, caller.team, fields.parsed("cluster_uuid")).await?;
+pub async fn create_environment(call: Call, mut fields: Fields) -> Result<Created<Environment>> {
+    let mut change = call.write().await?;
+    let project = change.project().await?;
+    let cluster = change.usable_cluster(fields.parsed::<String>("cluster_uuid").as_deref()).await?;
     let (name, description, namespace) =
         (fields.name(), fields.description().flatten(), fields.parsed("namespace"));
+    if namespace.is_some() && !change.owns(&cluster) {
+        fields.refuse("namespace", "in another team's cluster, it is made for you");
+    }
+    let is_protected = fields.flag("is_protected").unwrap_or(false);
     fields.finish()?;
     let new = NewEnvironment { name: required("name", name)?, description, namespace, is_preview: false };
-    let uuid = tx.create_environment(&project, &cluster, new).await?;
-    let environment = tx.environment(&project, uuid.as_str()).await?;
-    tx.commit().await?;
-    created(environment.into())
+    let uuid = change.create_environment(&project, &cluster, new).await?;
+    let mut environment =
+        store::Environment { is_protected, ..change.environment_of(&project, uuid.as_str()).await? };
+    change.update_environment(&mut environment).await?;
+    let environment = Environment::from(environment);
+    change.commit(about(&environment).made(&environment)).await?;
+    Ok(Created(environment))
 }
 
-pub async fn update_environment(
-    State(context): State<Context>,
-    caller: Writer,
-    Path((project, name)): Path<(String, String)>,
-    mut fields: Fields,
-) -> Result<Json<Environment>> {
-    let mut tx = context.store.write().await?;
-    let project = find(&mut tx, caller.team, &project).await?;
-    let mut environment = tx.environment(&project, &name).await?;
-    environment.name = fields.name().unwrap_or(environment.name);
-    environment.description = fields.description().unwrap_or(environment.description);
+pub async fn update_environment(call: Call, mut fields: Fields) -> Result<Json<Environment>> {
+    let mut change = call.write().await?;
+    let mut environment = change.environment().await?;
+    let before = Environment::from(environment.clone());
+    set(&mut environment.name, fields.name());
+    set(&mut environment.description, fields.description());
+    set(&mut environment.is_protected, fields.flag("is_protected"));
     fields.finish()?;
-    tx.update_environment(&mut environment).await?;
-    tx.commit().await?;
-    Ok(Json(environment.into()))
+    // It decides what other members may do.
+    if environment.is_protected != before.is_protected {
+        call.rights().require(Need::Members, Place { is_protected: true, ..environment.place() })?;
+    }
+    change.update_environment(&mut environment).await?;
+    let environment = Environment::from(environment);
+    change.commit(about(&environment).changed(&before, &environment)).await?;
+    Ok(Json(environment))
 }
 
-pub async fn delete_environment(
-    State(context): State<Context>,
-    caller: Writer,
-    Path((project, name)): Path<(String, String)>,
-) -> Result<Json<Message>> {
-    let mut tx = context.store.write().await?;
-    let project = find(&mut tx, caller.team, &project).await?;
-    let environment = tx.environment(&project, &name).await?;
-    tx.delete_environment(&environment).await?;
-    tx.commit().await?;
+pub async fn delete_environment(call: Call, _: Fields) -> Result<Json<Message>> {
+    let mut change = call.write().await?;
+    let environment = change.environment().await?;
+    change.delete_environment(&environment).await?;
+    change.commit(about(&environment.into())).await?;
     Ok(message("Environment deleted."))
+}
+
+fn about(environment: &Environment) -> About {
+    About::new("environment", &environment.uuid, &environment.name)
 }
 
 fn render(project: store::Project, environments: &[store::Environment]) -> Project {
@@ -177,6 +142,7 @@ impl From<store::Environment> for Environment {
             project_uuid: environment.project_uuid,
             cluster_uuid: environment.cluster_uuid,
             namespace: environment.namespace,
+            is_protected: environment.is_protected,
             created_at: environment.created_at.rfc3339(),
             updated_at: environment.updated_at.rfc3339(),
         }

@@ -2,25 +2,21 @@
 
 use std::time::Duration;
 
-use axum::{
-    Json,
-    extract::{Path, State},
-};
+use axum::Json;
 use coolmesh_schema::{facts::Health, primitives::ContainersLogs};
 use futures_util::{StreamExt, stream};
 
 use super::{
-    applications,
-    caller::Reader,
+    applications::about,
     fields::Fields,
+    gate::{Call, Rows},
     types::{Logs, Replica, ReplicaLogs},
 };
 use crate::{
     error::{Error, Result},
     fleet::{Presence, SharedView},
-    model::{Placement, Redactor},
-    serve::Context,
-    store::{Deployment, Tx},
+    model::{Need, Placement, Redactor},
+    store::{Application, Deployment},
 };
 
 const UNKNOWN: &str = "unknown";
@@ -28,8 +24,8 @@ const LOGS_TIMEOUT: Duration = Duration::from_secs(10);
 /// Shared between the replicas of one answer.
 const MAX_LOG_BYTES: usize = 8 << 20;
 
-pub fn status(context: &Context, deployment: &Deployment) -> Vec<Replica> {
-    context.fleet.view(&deployment.cluster_uuid).read(|view| {
+pub fn status(call: &Call, deployment: &Deployment) -> Vec<Replica> {
+    call.fleet().view(&deployment.cluster_uuid).read(|view| {
         let describe = |replica: &Placement| {
             let is_alive = view.witness(&replica.host).is_some();
             let fact = view.container(replica);
@@ -65,26 +61,23 @@ pub fn summary(replicas: &[Replica], is_deploying: bool) -> &'static str {
     }
 }
 
-pub async fn logs(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(uuid): Path<String>,
-    mut fields: Fields,
-) -> Result<Json<Logs>> {
-    let mut tx = context.store.read().await?;
-    let app = applications::find(&mut tx, caller.team, &uuid).await?;
+pub async fn logs(call: Call, mut fields: Fields) -> Result<Json<Logs>> {
+    let mut rows = call.read().await?;
+    let app = rows.app().await?;
     let tail = fields.number("lines", 0..=1_000_000).unwrap_or(100);
     let timestamps = fields.flag("show_timestamps").unwrap_or(false);
     fields.finish()?;
     let serving =
-        tx.serving(&app).await?.ok_or_else(|| Error::Refused("Application is not running.".into()))?;
-    let redactor = redactor(&mut tx, &serving, caller.sees_secrets()).await?;
-    drop(tx);
+        rows.serving(&app).await?.ok_or_else(|| Error::Refused("Application is not running.".into()))?;
+    let is_raw = call.rights().allows(Need::REVEAL, app.place());
+    let redactor = redactor(&mut rows, &serving, is_raw).await?;
+    drop(rows);
+    note_raw(&call, &app, is_raw).await?;
 
-    let (view, limit) = (context.fleet.view(&app.cluster_uuid), MAX_LOG_BYTES / serving.plan.len().max(1));
+    let (view, limit) = (call.fleet().view(&app.cluster_uuid), MAX_LOG_BYTES / serving.plan.len().max(1));
     let reads = serving.plan.into_iter().map(|replica| {
         let request = ContainersLogs { timestamps, ..ContainersLogs::new(replica.container.clone(), tail) };
-        read(&context, &view, replica, request, &redactor, limit)
+        read(&call, &view, replica, request, &redactor, limit)
     });
     let replicas: Vec<ReplicaLogs> = stream::iter(Vec::from_iter(reads)).buffered(16).collect().await;
     let logs = match replicas.as_slice() {
@@ -100,16 +93,20 @@ pub async fn logs(
 }
 
 /// An application may print its own variables. Whoever may read those anyway gets its log as it is.
-pub async fn redactor(tx: &mut Tx, deployment: &Deployment, sees_secrets: bool) -> Result<Redactor> {
+pub async fn redactor(rows: &mut Rows, deployment: &Deployment, sees_secrets: bool) -> Result<Redactor> {
     Ok(if sees_secrets {
         Redactor::default()
     } else {
-        tx.release_env(&deployment.release_uuid).await?.redactor()
+        rows.release_env(&deployment.release_uuid).await?.redactor()
     })
 }
 
+pub async fn note_raw(call: &Call, app: &Application, is_raw: bool) -> Result<()> {
+    if is_raw { call.note_reveal(about(app).noting("logs", "shown as written")).await } else { Ok(()) }
+}
+
 async fn read(
-    context: &Context,
+    call: &Call,
     view: &SharedView,
     replica: Placement,
     request: ContainersLogs,
@@ -120,7 +117,7 @@ async fn read(
     let (server_name, presence) = view.read(|view| (view.name(&host).to_owned(), view.presence(&host)));
     let read = match presence {
         Presence::Away => Err("the server is away".to_owned()),
-        _ => context.flux.ask(&host, &request, LOGS_TIMEOUT).await.map_err(|error| error.to_string()),
+        _ => call.flux().ask(&host, &request, LOGS_TIMEOUT).await.map_err(|error| error.to_string()),
     };
     let text = redactor.redact(read.as_ref().map_or("", |read| &read.output));
     let logs = text[text.ceil_char_boundary(text.len().saturating_sub(limit))..].to_owned();

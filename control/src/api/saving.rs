@@ -1,31 +1,39 @@
 //! Creating and changing applications, for real or as a dry run.
 
-use axum::{
-    Json,
-    extract::{Path, State},
-    http::StatusCode,
-};
 use coolmesh_schema::names::Namespace;
+use serde_json::{Map, Value};
 
 use super::{
-    applications::find,
-    caller::Writer,
-    configuration::{Configuration, IMAGE},
+    applications::about,
+    configuration::{self, Configuration, IMAGE},
     fields::{Fields, required, set},
-    id, projects, servers,
-    types::{ApplicationSaved, ClusterId, Plan, PlannedServer, TeamId},
+    gate::{Call, Change, Rows, Saved},
+    types::{ApplicationSaved, ClusterId, Plan, PlannedServer},
     variables,
 };
 use crate::{
     deploy::Survey,
     error::{Error, Result},
     ids::{DeploymentId, random_text},
-    model::{Ability, Origin},
-    serve::Context,
-    store::{Application, Cause, Environment, Scope, Tx},
+    model::{Need, Origin, Source, Spec},
+    store::{Application, Cause, Environment, Scope},
 };
 
-type Saved = (StatusCode, Json<ApplicationSaved>);
+pub const FIELDS: &str = "project_uuid environment_uuid environment_name server_uuid name description
+    instant_deploy:boolean force:boolean dry_run:boolean env:map build_env:map
+    docker_registry_image_name docker_registry_image_tag upload_uuid git_repository git_branch git_commit_sha
+    git_token git_username git_known_hosts private_key_uuid build_pack is_static:boolean base_directory dockerfile
+    dockerfile_location dockerfile_target_build build_args:map base_image install_command build_command
+    start_command publish_directory static_image static_root build_limits_memory build_limits_cpus
+    build_timeout:integer replicas:integer replicas_by_region:map command:string[] ports_exposes ports_mappings
+    volumes:string[] limits_memory limits_cpus strategy server_labels:map architecture health_deadline:integer
+    stop_grace_period:integer pre_deployment_command post_deployment_command deployment_command_timeout:integer
+    domains redirects:map redirect is_force_https_enabled:boolean is_stripprefix_enabled:boolean
+    health_check_enabled:boolean health_check_type health_check_path health_check_command health_check_port
+    health_check_interval:integer health_check_timeout:integer health_check_retries:integer
+    is_auto_deploy_enabled:boolean is_preview_deployments_enabled:boolean is_pr_deployments_public_enabled:boolean
+    docker_images_to_keep:integer watch_paths preview_url_template manual_webhook_secret_github
+    manual_webhook_secret_gitlab manual_webhook_secret_gitea manual_webhook_secret_bitbucket";
 
 /// Where a request says that an application is.
 struct Location {
@@ -40,121 +48,167 @@ enum Target {
 }
 
 /// Coolify has a route for each kind of source. The fields say which it is, so here they are one.
-pub async fn create(State(context): State<Context>, caller: Writer, mut fields: Fields) -> Result<Saved> {
-    let mut tx = context.store.write().await?;
-    let environment = Location::read(&mut fields).environment(&mut tx, caller.team).await?;
-    let name = fields.name();
-    save(&context, tx, &caller, Target::New(environment), name, fields).await
+pub async fn create(call: Call, mut fields: Fields) -> Result<Saved<ApplicationSaved>> {
+    let mut change = call.write().await?;
+    let environment = Location::read(&mut fields).environment(&mut change).await?;
+    save(change, Target::New(environment), fields.name(), fields).await
 }
 
-pub async fn apply(State(context): State<Context>, caller: Writer, mut fields: Fields) -> Result<Saved> {
-    let mut tx = context.store.write().await?;
-    let environment = Location::read(&mut fields).environment(&mut tx, caller.team).await?;
+pub async fn apply(call: Call, mut fields: Fields) -> Result<Saved<ApplicationSaved>> {
+    let mut change = call.write().await?;
+    let environment = Location::read(&mut fields).environment(&mut change).await?;
     let Some(name) = fields.name() else { return Err(fields.lacking("name", "it is required")) };
-    let existing = tx.application_named(&environment, &name).await?;
+    let existing = change.application_named(&environment, &name).await?;
     let target = existing.map_or(Target::New(environment), |app| Target::Existing(app.into()));
-    save(&context, tx, &caller, target, Some(name), fields).await
+    save(change, target, Some(name), fields).await
 }
 
-pub async fn update(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(uuid): Path<String>,
-    mut fields: Fields,
-) -> Result<Saved> {
-    let mut tx = context.store.write().await?;
-    let app = find(&mut tx, caller.team, &uuid).await?;
+pub async fn update(call: Call, mut fields: Fields) -> Result<Saved<ApplicationSaved>> {
+    let mut change = call.write().await?;
+    let app = change.app().await?;
     if app.parent_uuid.is_some() {
         return Err(Error::Refused("A preview follows its application's settings; change those.".into()));
     }
-    if let Some(matches) = Location::read(&mut fields).matches(&mut tx, caller.team).await?
+    if let Some(matches) = Location::read(&mut fields).matches(&mut change).await?
         && !matches.iter().any(|environment| environment.uuid == app.environment_uuid)
     {
         fields.refuse("environment_uuid", "an application cannot move to another environment");
     }
-    let name = fields.name();
-    save(&context, tx, &caller, Target::Existing(app.into()), name, fields).await
+    save(change, Target::Existing(app.into()), fields.name(), fields).await
 }
 
 async fn save(
-    context: &Context,
-    mut tx: Tx,
-    caller: &Writer,
+    mut change: Change,
     target: Target,
     name: Option<String>,
     mut fields: Fields,
-) -> Result<Saved> {
-    let (cluster, before) = match &target {
-        Target::New(environment) => (&environment.cluster_uuid, None),
+) -> Result<Saved<ApplicationSaved>> {
+    let (cluster, place, before) = match &target {
+        Target::New(environment) => (&environment.cluster_uuid, environment.place(), None),
         Target::Existing(app) => {
-            let (spec, settings, secrets) = (app.spec.clone(), app.settings.clone(), tx.secrets(app)?);
-            (&app.cluster_uuid, Some(Configuration { spec, settings, secrets }))
+            let (spec, settings, secrets) = (app.spec.clone(), app.settings.clone(), change.secrets(app)?);
+            (&app.cluster_uuid, app.place(), Some(Configuration { spec, settings, secrets }))
         }
     };
     let sets_secret = fields.has_any("manual_webhook_secret_");
     let Some(mut after) = Configuration::read(&mut fields, before.clone()) else {
         return Err(fields.lacking(IMAGE, "give an image, a repository, an upload or a Dockerfile"));
     };
-    read_references(&mut tx, caller.team, cluster, &mut fields, &mut after).await?;
+    read_references(&mut change, cluster, &mut fields, &mut after).await?;
     let (description, env) = (fields.description(), variables::of_application(&mut fields));
     let [deploy, is_forced, is_dry] =
         ["instant_deploy", "force", "dry_run"].map(|name| fields.flag(name).unwrap_or(false));
-    let sets_command = match &before {
-        Some(before) => before.spec.commands() != after.spec.commands(),
-        None => after.spec.commands().iter().any(Option::is_some),
-    };
-    if (deploy || sets_command || sets_secret) && !is_dry {
-        caller.require(Ability::Deploy)?;
+    let needs = needs(before.as_ref(), &after, deploy || sets_secret);
+    for need in needs.iter().filter(|_| !is_dry) {
+        change.call().rights().require(*need, place)?;
+    }
+    if needs.contains(&Need::HOST_OPTIONS) {
+        let cluster = change.usable_cluster(Some(cluster.as_str())).await?;
+        if !change.owns(&cluster) {
+            return Err(Error::Forbidden(
+                "Only a cluster's owner may use its servers' own ports and images.".into(),
+            ));
+        }
+    }
+    if before.as_ref().is_none_or(|before| before.spec.routing != after.spec.routing) {
+        for route in after.spec.routing.actions().keys() {
+            change.require_neighbours(&route.host).await?;
+        }
     }
     fields.finish()?;
 
-    let (created, Configuration { spec, settings, secrets }) = (before.is_none(), after);
-    let mut app = match target {
+    let Configuration { spec, settings, secrets } = after;
+    let (mut app, was) = match target {
         Target::New(environment) => {
             let name = name.clone().unwrap_or_else(|| format!("app-{}", random_text(8)));
-            tx.create_application(caller.team, &environment.uuid, &name, &spec).await?
+            (change.create_application(environment.team_id, &environment.uuid, &name, &spec).await?, None)
         }
-        Target::Existing(app) => *app,
+        Target::Existing(app) => ((*app).clone(), Some(audited(&app))),
     };
+    let created = was.is_none();
     set(&mut app.name, name);
     set(&mut app.description, description);
     (app.spec, app.settings) = (spec, settings);
-    tx.update_application(&app).await?;
-    tx.set_secrets(&app, &secrets).await?;
-    tx.record(&app.uuid, None, "application.saved", if created { "Created" } else { "Saved its settings" })
+    change.update_application(&app).await?;
+    change.set_secrets(&app, &secrets).await?;
+    change
+        .record(&app.uuid, None, "application.saved", if created { "Created" } else { "Saved its settings" })
         .await?;
-    tx.set_variables(&Scope::Application(app.uuid.clone()), "env", &env).await?;
+    change.set_variables(&Scope::Application(app.uuid.clone()), "env", &env).await?;
 
     let (uuid, domains) = (app.uuid.clone(), app.spec.routing.urls());
     let mut saved = ApplicationSaved { uuid, created, domains, deployment_uuid: None, plan: None };
     if deploy || is_dry {
-        saved.deployment_uuid = Some(tx.queue_deploy(&app, Cause { is_forced, ..Cause::default() }).await?);
+        saved.deployment_uuid =
+            Some(change.queue_deploy(&app, Cause { is_forced, ..Cause::default() }).await?);
     }
     if let Some(deployment) = saved.deployment_uuid.take_if(|_| is_dry) {
-        saved.plan = Some(plan(context, &mut tx, caller.team, &deployment).await?);
-        return Ok((StatusCode::OK, Json(saved)));
+        saved.plan = Some(plan(&mut change, &deployment).await?);
+        return Ok(Saved(false, saved));
     }
     let upload = app
         .spec
         .source
         .build()
         .and_then(|it| if let Origin::Upload(id) = &it.origin { Some(id) } else { None });
-    tx.use_upload(&app, upload).await?;
-    tx.commit().await?;
-    Ok((if created { StatusCode::CREATED } else { StatusCode::OK }, Json(saved)))
+    change.use_upload(&app, upload).await?;
+    let about = variables::noting(about(&app).changed(&was, &audited(&app)), &env)
+        .noting_if(sets_secret, "webhook_secret", "set")
+        .noting_if(before.and_then(|it| it.secrets.git) != secrets.git, "git_token", "changed");
+    let about = saved.deployment_uuid.iter().fold(about, |about, uuid| about.noting("deployment_uuid", uuid));
+    change.commit(about).await?;
+    Ok(Saved(created, saved))
+}
+
+/// What a change takes, beside the right to configure.
+fn needs(before: Option<&Configuration>, after: &Configuration, deploys: bool) -> Vec<Need> {
+    let (old, new) = (before.map(|it| &it.spec), &after.spec);
+    let sets_command = match old {
+        Some(old) => old.commands() != new.commands(),
+        None => new.commands().iter().any(Option::is_some),
+    };
+    // Its webhook goes on deploying, so whoever says what that builds, deploys.
+    let followed = |it: &Configuration| {
+        let opens_to = (it.settings.has_previews, it.settings.has_fork_previews);
+        it.spec.source.git().map(|git| (git.url.clone(), git.branch.clone(), opens_to))
+    };
+    let redirects_webhook =
+        before.is_some_and(|before| followed(after).is_some() && followed(before) != followed(after));
+    let local = |spec: &Spec| {
+        matches!(&spec.source, Source::Image(image) if image.is_local()).then(|| spec.source.clone())
+    };
+    let uses_host = new.published.iter().any(|port| old.is_none_or(|old| !old.published.contains(port)))
+        || local(new).is_some_and(|image| old.and_then(local) != Some(image));
+    let all = [
+        (deploys || redirects_webhook, Need::Deploy),
+        (sets_command, Need::COMMANDS),
+        (uses_host, Need::HOST_OPTIONS),
+    ];
+    all.into_iter().filter_map(|(applies, need)| applies.then_some(need)).collect()
+}
+
+/// What the audit log compares.
+fn audited(app: &Application) -> Map<String, Value> {
+    let mut fields = configuration::write(&app.spec, &app.settings);
+    let Application { name, description, spec, .. } = app;
+    let own = serde_json::json!({
+        "name": name, "description": description, "domains": spec.routing.urls(), "ports_exposes": spec.ports_text(),
+        "replicas": spec.scale.replicas(), "command": spec.command, "server_uuid": spec.server,
+    });
+    fields.extend(own.as_object().cloned().unwrap_or_default());
+    fields
 }
 
 /// The fields that name other rows, each of which must be the team's.
 async fn read_references(
-    tx: &mut Tx,
-    team: TeamId,
+    rows: &mut Rows,
     cluster: &ClusterId,
     fields: &mut Fields,
     configuration: &mut Configuration,
 ) -> Result<()> {
     match fields.clearable::<String>("server_uuid") {
         Some(Some(uuid)) => {
-            let server = servers::find(tx, team, &uuid).await?;
+            let server = rows.named_server(&uuid).await?;
             if server.cluster_uuid != *cluster {
                 fields.refuse("server_uuid", "the server is not in the environment's cluster");
             }
@@ -165,17 +219,18 @@ async fn read_references(
     }
     let key = &mut configuration.settings.private_key;
     match fields.clearable::<String>("private_key_uuid") {
-        Some(Some(uuid)) => *key = Some(tx.private_key(team, &id(&uuid, "Private key")?).await?.uuid),
+        Some(Some(uuid)) if key.as_ref().is_some_and(|own| own.as_str() == uuid) => {}
+        Some(Some(uuid)) => *key = Some(rows.usable_key(&uuid).await?.uuid),
         Some(None) => *key = None,
         None => {}
     }
     Ok(())
 }
 
-async fn plan(context: &Context, tx: &mut Tx, team: TeamId, deployment: &DeploymentId) -> Result<Plan> {
-    let deployment = tx.deployment(team, deployment).await?;
-    let Survey { hosts, plan, .. } =
-        Survey::make(tx, &context.fleet.view(&deployment.cluster_uuid), &deployment).await?;
+async fn plan(rows: &mut Rows, deployment: &DeploymentId) -> Result<Plan> {
+    let deployment = rows.deployment(deployment).await?;
+    let view = rows.call().fleet().view(&deployment.cluster_uuid);
+    let Survey { hosts, plan, .. } = Survey::make(rows, &view, &deployment).await?;
     let servers = hosts.into_iter().zip(plan.verdicts).map(|(host, verdict)| PlannedServer {
         name: host.name,
         region: host.region.to_string(),
@@ -199,16 +254,16 @@ impl Location {
         Self { project, uuid, name }
     }
 
-    /// The team's environments that fit, of which there is at least one; `None` if nothing was said.
-    async fn matches(&self, tx: &mut Tx, team: TeamId) -> Result<Option<Vec<Environment>>> {
-        let mut found = match (&self.project, self.uuid.as_ref().or(self.name.as_ref())) {
-            (None, None) => return Ok(None),
-            (None, _) => tx.environments(team).await?,
-            (Some(project), _) => {
-                let project = projects::find(tx, team, project).await?;
-                tx.environments_of(&project).await?
-            }
-        };
+    /// The caller's environments that fit, of which there is at least one; `None` if nothing was said.
+    async fn matches(&self, rows: &mut Rows) -> Result<Option<Vec<Environment>>> {
+        if [&self.project, &self.uuid, &self.name].iter().all(|it| it.is_none()) {
+            return Ok(None);
+        }
+        let mut found = rows.environments().await?;
+        if let Some(project) = &self.project {
+            let project = rows.known_project(project).await?;
+            found.retain(|environment| environment.project_uuid == project.uuid);
+        }
         found.retain(|environment| match (&self.uuid, &self.name) {
             (Some(uuid), _) => environment.uuid.as_str() == uuid,
             (None, name) => name.as_ref().is_none_or(|name| environment.name == *name),
@@ -217,14 +272,15 @@ impl Location {
     }
 
     /// The only one that fits, or among several, the oldest whose namespace is `default`.
-    async fn environment(&self, tx: &mut Tx, team: TeamId) -> Result<Environment> {
-        let mut found = match self.matches(tx, team).await? {
+    async fn environment(&self, rows: &mut Rows) -> Result<Environment> {
+        let mut found = match self.matches(rows).await? {
             Some(found) => found,
-            None => tx.environments(team).await?,
+            None => rows.environments().await?,
         };
         if found.len() > 1 {
             found.retain(|environment| environment.namespace == Namespace::default());
         }
-        required("environment_uuid", found.into_iter().next())
+        let environment = required("environment_uuid", found.into_iter().next())?;
+        rows.admit(environment.place(), "Environment").map(|()| environment)
     }
 }

@@ -1,107 +1,78 @@
-//! Scheduled tasks. Each is a command, so it takes the right to deploy.
+//! Scheduled tasks. Each is a command, so it takes that permission.
 
-use axum::{
-    Json,
-    extract::{Path, State},
-};
+use axum::Json;
 
 use super::{
-    Created, applications,
-    caller::{Deployer, Reader},
-    created,
+    applications::about,
     fields::{Fields, required},
-    id, message,
-    types::{Execution, Message, ScheduledTask, TeamId},
+    gate::{Call, Created, List, Rows},
+    message,
+    types::{Execution, Message, ScheduledTask},
 };
 use crate::{
     clock::Timestamp,
     error::{Error, Result},
     model::{Frequency, Zone},
     schedule,
-    serve::Context,
-    store::{Application, Run, Schedule, Task, Tx},
+    store::{Application, Run, Schedule, Task},
 };
 
 const DEFAULT_TIMEOUT_SECS: u32 = 300;
 const MAX_TIMEOUT_SECS: u32 = 24 * 3600;
 
-type Ids = (String, String);
+pub const FIELDS: &str = "name command frequency timezone timeout:integer enabled:boolean";
 
-pub async fn list(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(app): Path<String>,
-) -> Result<Json<Vec<ScheduledTask>>> {
-    let mut tx = context.store.read().await?;
-    let app = applications::find(&mut tx, caller.team, &app).await?;
-    Ok(Json(tx.schedules(&app).await?.into_iter().map(Into::into).collect()))
+pub async fn list(call: Call, fields: Fields) -> Result<List<ScheduledTask>> {
+    let mut rows = call.read().await?;
+    let app = rows.app().await?;
+    fields.slice(rows.schedules(&app).await?.into_iter().map(Into::into))
 }
 
-pub async fn create(
-    State(context): State<Context>,
-    caller: Deployer,
-    Path(app): Path<String>,
-    fields: Fields,
-) -> Result<Created<ScheduledTask>> {
-    let mut tx = context.store.write().await?;
-    let app = applications::find(&mut tx, caller.team, &app).await?;
-    let schedule = tx.save_schedule(&app, None, &task(fields, None)?).await?;
-    tx.commit().await?;
-    created(schedule.into())
+pub async fn create(call: Call, fields: Fields) -> Result<Created<ScheduledTask>> {
+    let mut change = call.write().await?;
+    let app = change.app().await?;
+    let schedule = change.save_schedule(&app, None, &task(fields, None)?).await?;
+    change.commit(about(&app).made(&schedule.task).noting("task_uuid", &schedule.uuid)).await?;
+    Ok(Created(schedule.into()))
 }
 
-pub async fn update(
-    State(context): State<Context>,
-    caller: Deployer,
-    Path(ids): Path<Ids>,
-    fields: Fields,
-) -> Result<Json<ScheduledTask>> {
-    let mut tx = context.store.write().await?;
-    let (app, schedule) = find(&mut tx, caller.team, ids).await?;
-    let schedule = tx.save_schedule(&app, Some(schedule.uuid), &task(fields, Some(&schedule.task))?).await?;
-    tx.commit().await?;
+pub async fn update(call: Call, fields: Fields) -> Result<Json<ScheduledTask>> {
+    let mut change = call.write().await?;
+    let (app, schedule) = find(&mut change).await?;
+    let before = schedule.task;
+    let schedule = change.save_schedule(&app, Some(schedule.uuid), &task(fields, Some(&before))?).await?;
+    change.commit(about(&app).changed(&before, &schedule.task).noting("task_uuid", &schedule.uuid)).await?;
     Ok(Json(schedule.into()))
 }
 
-pub async fn delete(
-    State(context): State<Context>,
-    caller: Deployer,
-    Path(ids): Path<Ids>,
-) -> Result<Json<Message>> {
-    let mut tx = context.store.write().await?;
-    let (app, schedule) = find(&mut tx, caller.team, ids).await?;
-    tx.delete_schedule(&app, &schedule).await?;
-    tx.commit().await?;
+pub async fn delete(call: Call, _: Fields) -> Result<Json<Message>> {
+    let mut change = call.write().await?;
+    let (app, schedule) = find(&mut change).await?;
+    change.delete_schedule(&app, &schedule).await?;
+    change.commit(about(&app).changed(&schedule.task, &()).noting("task_uuid", &schedule.uuid)).await?;
     Ok(message("Scheduled task deleted."))
 }
 
-pub async fn execute(
-    State(context): State<Context>,
-    caller: Deployer,
-    Path(ids): Path<Ids>,
-) -> Result<Json<Execution>> {
-    let mut tx = context.store.write().await?;
-    let (_, schedule) = find(&mut tx, caller.team, ids).await?;
-    let run = schedule::begin(&context, &mut tx, &schedule).await?;
-    tx.commit().await?;
+pub async fn execute(call: Call, _: Fields) -> Result<Json<Execution>> {
+    let mut change = call.write().await?;
+    let (app, schedule) = find(&mut change).await?;
+    let run = schedule::begin(call.fleet(), &mut change, &schedule).await?;
+    change
+        .commit(about(&app).noting("task_uuid", &schedule.uuid).noting("command", &schedule.task.command))
+        .await?;
     Ok(Json(run.into()))
 }
 
-pub async fn executions(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(ids): Path<Ids>,
-    fields: Fields,
-) -> Result<Json<Vec<Execution>>> {
-    let mut tx = context.store.read().await?;
-    let (_, schedule) = find(&mut tx, caller.team, ids).await?;
+pub async fn executions(call: Call, fields: Fields) -> Result<List<Execution>> {
+    let mut rows = call.read().await?;
+    let (_, schedule) = find(&mut rows).await?;
     let (skip, take) = fields.page(20)?;
-    Ok(Json(tx.runs(&schedule, skip, take).await?.into_iter().map(Into::into).collect()))
+    Ok(rows.runs(&schedule, skip, take).await?.into_iter().map(Into::into).collect())
 }
 
-async fn find(tx: &mut Tx, team: TeamId, (app, task): Ids) -> Result<(Application, Schedule)> {
-    let app = applications::find(tx, team, &app).await?;
-    let schedule = tx.schedule(&app, &id(&task, "Scheduled task")?).await?;
+async fn find(rows: &mut Rows) -> Result<(Application, Schedule)> {
+    let (app, uuid) = (rows.app().await?, rows.call().id("task", "Scheduled task")?);
+    let schedule = rows.schedule(&app, &uuid).await?;
     Ok((app, schedule))
 }
 

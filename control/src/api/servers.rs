@@ -2,59 +2,60 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use axum::{
-    Json,
-    extract::{Path, State},
-};
+use axum::Json;
 use coolmesh_schema::{enrolment::JoinToken, primitives::BuildsRun};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{
-    Created, applications,
-    caller::{Reader, Writer},
-    clusters, created,
+    applications, clusters,
     fields::{Fields, set},
-    id, message,
-    types::{Duty, Message, Resource, Server, ServerAdded, ServerSettings, TeamId},
+    gate::{Call, Created, List, Rows},
+    message,
+    types::{Duty, Message, Resource, Server, ServerAdded, ServerDomains, ServerSettings},
 };
 use crate::{
     clock::Timestamp,
     error::{Error, Result},
     fleet::{DEPLOYMENT_LABEL, Presence, View},
-    serve::Context,
-    store::{self, Tx},
+    model::About,
+    store,
 };
 
+pub const FIELDS: &str = "name description labels:map is_build_server:boolean";
 const DEFAULT_TOKEN_SECS: u32 = 3600;
 const MAX_TOKEN_SECS: u32 = 30 * 24 * 3600;
 /// How long a removal waits for the containers of stopped applications to go.
 const SWEEP_WAIT: Duration = Duration::from_secs(20);
 
-pub async fn find(tx: &mut Tx, team: TeamId, uuid: &str) -> Result<store::Server> {
-    tx.server(team, &id(uuid, "Server")?).await
+/// The one that the path names.
+pub async fn find(rows: &mut Rows) -> Result<store::Server> {
+    let (team, uuid) = (rows.call().team()?, rows.call().id("server", "Server")?);
+    rows.server(team, &uuid).await
 }
 
-pub async fn list(State(context): State<Context>, caller: Reader) -> Result<Json<Vec<Server>>> {
-    let servers = context.store.read().await?.servers(caller.team).await?;
-    Ok(Json(servers.into_iter().map(|server| render(&context, server)).collect()))
+pub fn about(server: &store::Server) -> About {
+    About::new("server", &server.uuid, server.name())
 }
 
-pub async fn show(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(uuid): Path<String>,
-) -> Result<Json<Server>> {
-    Ok(Json(render(&context, find(&mut context.store.read().await?, caller.team, &uuid).await?)))
+/// What the audit log compares.
+pub fn audited(server: &store::Server) -> Value {
+    let store::Server { name, description, region, labels, is_build_server, duty, .. } = server;
+    json!({"name": name, "description": description, "region": region, "labels": labels, "is_build_server": is_build_server, "duty": duty})
 }
 
-pub async fn add(
-    State(context): State<Context>,
-    caller: Writer,
-    mut fields: Fields,
-) -> Result<Created<ServerAdded>> {
-    let mut tx = context.store.write().await?;
-    let cluster = clusters::find(&mut tx, caller.team, fields.parsed("cluster_uuid")).await?;
+pub async fn list(call: Call, fields: Fields) -> Result<List<Server>> {
+    let servers = call.read().await?.servers(call.team()?).await?;
+    fields.slice(servers.into_iter().map(|server| render(&call, server)))
+}
+
+pub async fn show(call: Call, _: Fields) -> Result<Json<Server>> {
+    Ok(Json(render(&call, find(&mut call.read().await?).await?)))
+}
+
+pub async fn add(call: Call, mut fields: Fields) -> Result<Created<ServerAdded>> {
+    let mut change = call.write().await?;
+    let cluster = clusters::own(&mut change, fields.parsed::<String>("cluster_uuid").as_deref()).await?;
     let (name, description) = (fields.name(), fields.description().flatten());
     let region = fields.parsed("region").unwrap_or_default();
     let (labels, is_build_server) = (fields.map("labels"), fields.flag("is_build_server"));
@@ -63,45 +64,40 @@ pub async fn add(
     fields.finish()?;
 
     let expires_at = Timestamp::now() + Duration::from_secs(lifetime.into());
-    let (mut server, secret) = tx.add_server(&cluster, &region, expires_at).await?;
+    let (mut server, secret) = change.add_server(&cluster, &region, expires_at).await?;
     (server.name, server.description) = (name, description);
     set(&mut server.labels, labels);
     set(&mut server.is_build_server, is_build_server);
-    tx.update_server(&mut server).await?;
-    tx.commit().await?;
-    let token =
-        JoinToken { address: context.enrolment_address.to_string(), ca: cluster.ca_fingerprint, secret };
-    created(ServerAdded { uuid: server.uuid, join_token: token.encode(), expires_at: expires_at.rfc3339() })
+    change.update_server(&mut server).await?;
+    change.commit(about(&server).made(&audited(&server))).await?;
+    let token = JoinToken { address: call.enrolment_address().into(), ca: cluster.ca_fingerprint, secret };
+    Ok(Created(ServerAdded {
+        uuid: server.uuid,
+        join_token: token.encode(),
+        expires_at: expires_at.rfc3339(),
+    }))
 }
 
-pub async fn update(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(uuid): Path<String>,
-    mut fields: Fields,
-) -> Result<Created<Server>> {
-    let mut tx = context.store.write().await?;
-    let mut server = find(&mut tx, caller.team, &uuid).await?;
+pub async fn update(call: Call, mut fields: Fields) -> Result<Created<Server>> {
+    let mut change = call.write().await?;
+    let mut server = find(&mut change).await?;
+    let before = audited(&server);
     server.name = fields.name().or(server.name);
     set(&mut server.description, fields.description());
     set(&mut server.labels, fields.map("labels"));
     set(&mut server.is_build_server, fields.flag("is_build_server"));
     fields.ignore_defaults(&[("proxy_type", "caddy")]);
     fields.finish()?;
-    tx.update_server(&mut server).await?;
-    tx.commit().await?;
-    created(render(&context, server))
+    change.update_server(&mut server).await?;
+    change.commit(about(&server).changed(&before, &audited(&server))).await?;
+    Ok(Created(render(&call, server)))
 }
 
-pub async fn remove(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(uuid): Path<String>,
-) -> Result<Json<Message>> {
-    let mut tx = context.store.read().await?;
-    let server = find(&mut tx, caller.team, &uuid).await?;
-    tx.require_no_replicas(&server).await?;
-    drop(tx);
+pub async fn remove(call: Call, _: Fields) -> Result<Json<Message>> {
+    let mut rows = call.read().await?;
+    let server = find(&mut rows).await?;
+    rows.require_no_replicas(&server).await?;
+    drop(rows);
 
     // Once it is removed, nothing sweeps it.
     let is_swept = |view: &View| {
@@ -109,58 +105,50 @@ pub async fn remove(
         view.presence(&server.uuid) != Presence::Reachable
             || !containers.any(|container| container.labels.contains_key(DEPLOYMENT_LABEL))
     };
-    if timeout(SWEEP_WAIT, context.fleet.view(&server.cluster_uuid).reaches(is_swept)).await.is_err() {
+    if timeout(SWEEP_WAIT, call.fleet().view(&server.cluster_uuid).reaches(is_swept)).await.is_err() {
         return Err(Error::Refused(format!(
             "The server {} still has replicas that are stopping.",
             server.name()
         )));
     }
-    let mut tx = context.store.write().await?;
-    tx.remove_server(&server).await?;
-    tx.commit().await?;
+    let mut change = call.write().await?;
+    change.remove_server(&server).await?;
+    change.commit(about(&server)).await?;
     Ok(message("Server deleted."))
 }
 
-pub async fn resources(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(uuid): Path<String>,
-) -> Result<Json<Vec<Resource>>> {
-    let mut tx = context.store.read().await?;
-    let server = find(&mut tx, caller.team, &uuid).await?;
-    let mut apps = applications::all(&context, &mut tx, caller.team).await?;
+pub async fn resources(call: Call, fields: Fields) -> Result<List<Resource>> {
+    let mut rows = call.read().await?;
+    let (server, apps) = (find(&mut rows).await?, rows.applications(None, 0, i64::MAX).await?);
+    let mut apps = applications::render_all(&mut rows, apps).await?;
     apps.retain(|app| {
         app.server_uuid
             .iter()
             .chain(app.replica_status.iter().map(|r| &r.server_uuid))
             .any(|host| *host == server.uuid)
     });
-    Ok(Json(apps.into_iter().map(Into::into).collect()))
+    fields.slice(apps.into_iter().map(Into::into))
 }
 
 /// Every host routes every domain of its cluster.
-pub async fn domains(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(uuid): Path<String>,
-) -> Result<Json<Value>> {
-    let mut tx = context.store.read().await?;
-    let server = find(&mut tx, caller.team, &uuid).await?;
-    let deployments = tx.current_deployments(caller.team).await?.into_iter();
+pub async fn domains(call: Call, fields: Fields) -> Result<List<ServerDomains>> {
+    let mut rows = call.read().await?;
+    let (server, apps) = (find(&mut rows).await?, rows.applications(None, 0, i64::MAX).await?);
+    let deployments = rows.current_deployments(&apps).await?.into_iter();
     let serving = deployments
         .filter(|deployment| deployment.is_serving() && deployment.cluster_uuid == server.cluster_uuid);
     let domains: BTreeSet<_> = serving
-        .flat_map(|it| Vec::from_iter(it.spec.routing.actions().keys().map(|route| route.host.clone())))
+        .flat_map(|it| Vec::from_iter(it.spec.routing.actions().keys().map(|route| route.host.to_string())))
         .collect();
-    Ok(Json(json!([{"ip": ip(&server), "domains": domains}])))
+    fields.slice([ServerDomains { ip: ip(&server), domains: domains.into_iter().collect() }])
 }
 
 fn ip(server: &store::Server) -> String {
     server.mesh_address.map(|address| address.ip().to_string()).unwrap_or_default()
 }
 
-fn render(context: &Context, server: store::Server) -> Server {
-    context.fleet.view(&server.cluster_uuid).read(|view| {
+fn render(call: &Call, server: store::Server) -> Server {
+    call.fleet().view(&server.cluster_uuid).read(|view| {
         let host = &server.uuid;
         let (configured, configuration_error) = view.configuration(&server);
         let connected = view.is_connected(host);

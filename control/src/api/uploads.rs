@@ -2,41 +2,44 @@
 
 use axum::{
     body::{Body, HttpBody},
-    extract::State,
+    extract::Request,
 };
 use futures_util::StreamExt;
-use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Created, caller::Writer, created, session, types::MAX_UPLOAD_BYTES};
+use super::{
+    gate::{Call, Created},
+    types::{MAX_UPLOAD_BYTES, Uploaded},
+};
 use crate::{
     error::{Error, Result},
     http::READ_DEADLINE,
     ids::UploadId,
-    serve::Context,
+    model::About,
 };
 
 const CHUNK_BYTES: usize = 512 << 10;
 const GZIP: &[u8] = b"\x1f\x8b";
 
-pub async fn create(State(context): State<Context>, caller: Writer, body: Body) -> Result<Created<Value>> {
+pub async fn create(call: Call, request: Request) -> Result<Created<Uploaded>> {
+    let body = request.into_body();
     if body.size_hint().lower() > MAX_UPLOAD_BYTES as u64 {
         return Err(Error::TooLarge(MAX_UPLOAD_BYTES));
     }
-    let _session = session(&context)?;
-    let mut tx = context.store.write().await?;
-    let upload = tx.begin_upload(caller.team).await?;
-    tx.commit().await?;
-    let received = receive(&context, &upload, body).await;
+    let _session = call.hold()?;
+    let mut change = call.write().await?;
+    let upload = change.begin_upload().await?;
+    change.commit(About::new("upload", &upload, "")).await?;
+    let received = receive(&call, &upload, body).await;
     if received.is_err() {
-        let mut tx = context.store.write().await?;
-        tx.delete_upload(&upload).await?;
-        tx.commit().await?;
+        let mut change = call.write().await?;
+        change.delete_upload(&upload).await?;
+        change.commit_piece(&upload).await?;
     }
-    created(json!({"uuid": upload, "bytes": received?}))
+    Ok(Created(Uploaded { uuid: upload, bytes: received? }))
 }
 
-async fn receive(context: &Context, upload: &UploadId, body: Body) -> Result<usize> {
+async fn receive(call: &Call, upload: &UploadId, body: Body) -> Result<usize> {
     let (mut frames, mut total) = (body.into_data_stream().fuse(), 0);
     for seq in 0.. {
         // A deadline for each chunk lets a slow line through, and not a trickle.
@@ -56,9 +59,9 @@ async fn receive(context: &Context, upload: &UploadId, body: Body) -> Result<usi
             ..=MAX_UPLOAD_BYTES => {}
             _ => return Err(Error::TooLarge(MAX_UPLOAD_BYTES)),
         }
-        let mut tx = context.store.write().await?;
-        tx.add_chunk(upload, seq, chunk).await?;
-        tx.commit().await?;
+        let mut change = call.write().await?;
+        change.add_chunk(upload, seq, chunk).await?;
+        change.commit_piece(upload).await?;
     }
     Ok(total)
 }

@@ -1,32 +1,28 @@
 //! Variables: an application's own, and those that a team, project or environment shares.
 //! A change takes effect at the next deployment.
 
-use std::collections::HashMap;
-
-use axum::{
-    Json,
-    extract::{Path, State},
-};
+use axum::Json;
 use coolmesh_schema::primitives::{EnvVar, InvalidEnvVar};
 use serde_json::{Map, Value};
 
 use super::{
-    Created, applications,
-    caller::{Reader, Writer},
-    created,
+    applications,
     fields::{Fields, required},
-    message, projects,
-    types::{EnvironmentVariable, Message, TeamId},
+    gate::{Call, Created, List, Rows},
+    message,
+    types::{EnvironmentVariable, Message},
 };
 use crate::{
     error::{Error, Result},
-    serve::Context,
-    store::{Scope, SharedVariables, Tx, Variable, VariableChange},
+    model::{About, Need, Place},
+    store::{Scope, SharedVariables, Variable, VariableChange},
 };
 
 const MISSING: Error = Error::NotFound("Environment variable");
 
-type Params = HashMap<String, String>;
+pub const FIELDS: &str =
+    "key value is_literal:boolean is_shown_once:boolean is_runtime:boolean is_buildtime:boolean
+    is_preview:boolean";
 
 /// Whose variables a route is about.
 struct Owner {
@@ -34,50 +30,33 @@ struct Owner {
     /// These two are an application's.
     previews: Option<Scope>,
     shared: Option<SharedVariables>,
+    about: About,
     sees_secrets: bool,
 }
 
-pub async fn list(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(path): Path<Params>,
-) -> Result<Json<Vec<EnvironmentVariable>>> {
-    let mut tx = context.store.read().await?;
-    let (owner, mut all) =
-        (Owner::find(&mut tx, caller.team, caller.sees_secrets(), &path).await?, Vec::new());
+pub async fn list(call: Call, fields: Fields) -> Result<List<EnvironmentVariable>> {
+    let mut rows = call.read().await?;
+    let (owner, mut all) = (Owner::find(&mut rows).await?, Vec::new());
     for scope in owner.scopes() {
-        all.extend(tx.variables(scope).await?.iter().map(|variable| owner.render(scope, variable)));
+        all.extend(rows.variables(scope).await?.iter().map(|variable| owner.render(scope, variable)));
     }
-    Ok(Json(all))
+    drop(rows);
+    let page = fields.slice(all)?;
+    owner.note_shown(&call, &page.0).await.map(|()| page)
 }
 
-pub async fn create(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(path): Path<Params>,
-    fields: Fields,
-) -> Result<Created<EnvironmentVariable>> {
-    set_one(&context, &caller, &path, fields, false).await
+pub async fn create(call: Call, fields: Fields) -> Result<Created<EnvironmentVariable>> {
+    set_one(&call, fields, false).await
 }
 
 /// By its key or, as Coolify has it for shared ones, by the id in the path.
-pub async fn update(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(path): Path<Params>,
-    fields: Fields,
-) -> Result<Created<EnvironmentVariable>> {
-    set_one(&context, &caller, &path, fields, true).await
+pub async fn update(call: Call, fields: Fields) -> Result<Created<EnvironmentVariable>> {
+    set_one(&call, fields, true).await
 }
 
-pub async fn bulk(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(path): Path<Params>,
-    mut fields: Fields,
-) -> Result<Created<Vec<EnvironmentVariable>>> {
-    let mut tx = context.store.write().await?;
-    let owner = Owner::find(&mut tx, caller.team, caller.sees_secrets(), &path).await?;
+pub async fn bulk(call: Call, mut fields: Fields) -> Result<Created<List<EnvironmentVariable>>> {
+    let mut change = call.write().await?;
+    let owner = Owner::find(&mut change).await?;
     let items: Option<Vec<_>> =
         fields.take("data", "a list of objects", |value| serde_json::from_value(value).ok());
     fields.finish()?;
@@ -89,29 +68,30 @@ pub async fn bulk(
     };
     let mut changes =
         required("data", items)?.into_iter().enumerate().map(read).collect::<Result<Vec<_>>>()?;
-    let mut saved = Vec::new();
+    let (mut saved, about) = (Vec::new(), noting(owner.about.clone(), changes.iter().map(|(_, new)| new)));
     for scope in owner.scopes() {
-        let own: Vec<_> =
-            changes.extract_if(.., |(its, _)| *its == scope).map(|(_, change)| change).collect();
-        let mut all = tx.set_variables(scope, "data", &own).await?;
-        all.retain(|variable| own.iter().any(|change| change.pair.key() == variable.pair.key()));
+        let own: Vec<_> = changes.extract_if(.., |(its, _)| *its == scope).map(|(_, new)| new).collect();
+        let mut all = change.set_variables(scope, "data", &own).await?;
+        all.retain(|variable| own.iter().any(|new| new.pair.key() == variable.pair.key()));
         saved.extend(all.iter().map(|variable| owner.render(scope, variable)));
     }
-    tx.commit().await?;
-    created(saved)
+    change.commit(about).await?;
+    owner.note_shown(&call, &saved).await.map(|()| Created(List(saved)))
 }
 
-pub async fn delete(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(path): Path<Params>,
-) -> Result<Json<Message>> {
-    let mut tx = context.store.write().await?;
-    let owner = Owner::find(&mut tx, caller.team, false, &path).await?;
-    let (scope, variable) = owner.named(&mut tx, &path).await?.ok_or(MISSING)?;
-    tx.delete_variable(scope, &variable).await?;
-    tx.commit().await?;
+pub async fn delete(call: Call, _: Fields) -> Result<Json<Message>> {
+    let mut change = call.write().await?;
+    let owner = Owner::find(&mut change).await?;
+    let (scope, variable) = owner.named(&mut change).await?.ok_or(MISSING)?;
+    change.delete_variable(scope, &variable).await?;
+    change.commit(owner.about.clone().noting(format!("env.{}", variable.pair.key()), "deleted")).await?;
     Ok(message("Environment variable deleted."))
+}
+
+pub fn noting<'a>(about: About, changes: impl IntoIterator<Item = &'a VariableChange>) -> About {
+    changes
+        .into_iter()
+        .fold(about, |about, change| about.noting(format_args!("env.{}", change.pair.key()), "set"))
 }
 
 /// The objects `env` and `build_env` of a request that saves an application. A key may be in both.
@@ -147,20 +127,14 @@ pub fn of_application(fields: &mut Fields) -> Vec<VariableChange> {
     changes
 }
 
-async fn set_one(
-    context: &Context,
-    caller: &Writer,
-    path: &Params,
-    fields: Fields,
-    should_exist: bool,
-) -> Result<Created<EnvironmentVariable>> {
-    let mut tx = context.store.write().await?;
-    let owner = Owner::find(&mut tx, caller.team, caller.sees_secrets(), path).await?;
-    let named = owner.named(&mut tx, path).await?;
-    let (scope, mut change) = owner.change(fields, named.as_ref().map(|(_, variable)| &variable.pair))?;
-    let key = change.pair.key().to_owned();
+async fn set_one(call: &Call, fields: Fields, should_exist: bool) -> Result<Created<EnvironmentVariable>> {
+    let mut change = call.write().await?;
+    let owner = Owner::find(&mut change).await?;
+    let named = owner.named(&mut change).await?;
+    let (scope, mut new) = owner.change(fields, named.as_ref().map(|(_, variable)| &variable.pair))?;
+    let key = new.pair.key().to_owned();
     let is_it = |variable: &Variable| variable.pair.key() == key;
-    match (tx.variables(scope).await?.iter().any(is_it), should_exist) {
+    match (change.variables(scope).await?.iter().any(is_it), should_exist) {
         (true, false) => {
             return Err(Error::Conflict(
                 "Environment variable already exists. Use PATCH request to update it.".into(),
@@ -168,29 +142,64 @@ async fn set_one(
         }
         (false, true) => return Err(MISSING),
         // As in Coolify.
-        (false, false) => change.is_buildtime = change.is_buildtime.or(Some(true)),
+        (false, false) => new.is_buildtime = new.is_buildtime.or(Some(true)),
         (true, true) => {}
     }
-    let saved = tx.set_variables(scope, "value", &[change]).await?.into_iter().find(is_it);
-    tx.commit().await?;
-    created(owner.render(scope, &saved.ok_or(MISSING)?))
+    let about = noting(owner.about.clone(), [&new]);
+    let saved = change.set_variables(scope, "value", &[new]).await?.into_iter().find(is_it);
+    change.commit(about).await?;
+    let saved = owner.render(scope, &saved.ok_or(MISSING)?);
+    owner.note_shown(call, std::slice::from_ref(&saved)).await.map(|()| Created(saved))
 }
 
 impl Owner {
-    async fn find(tx: &mut Tx, team: TeamId, sees_secrets: bool, path: &Params) -> Result<Self> {
-        let sharing = |scope| Ok(Self { scope, previews: None, shared: None, sees_secrets });
-        if let Some(app) = path.get("app") {
-            let app = applications::find(tx, team, app).await?;
+    async fn find(rows: &mut Rows) -> Result<Self> {
+        let call = rows.call().clone();
+        let sharing = |scope, about, place: Place| Self {
+            scope,
+            previews: None,
+            shared: None,
+            about,
+            sees_secrets: call.rights().allows(Need::REVEAL, place),
+        };
+        Ok(if call.param("app").is_some() {
+            let app = rows.app().await?;
             let (previews, shared) =
-                (Some(Scope::Previews(app.uuid.clone())), Some(tx.shared_variables(&app).await?));
-            return Ok(Self { scope: Scope::Application(app.uuid), previews, shared, sees_secrets });
+                (Some(Scope::Previews(app.uuid.clone())), Some(rows.shared_variables(&app).await?));
+            Self {
+                previews,
+                shared,
+                ..sharing(Scope::Application(app.uuid.clone()), applications::about(&app), app.place())
+            }
+        } else if call.param("environment").is_some() {
+            let it = rows.environment().await?;
+            sharing(
+                Scope::Environment(it.uuid.clone()),
+                About::new("environment", &it.uuid, &it.name),
+                it.place(),
+            )
+        } else if call.param("project").is_some() {
+            let it = rows.project().await?;
+            let is_protected = rows.is_protected(&it).await?;
+            let place = Place { is_protected, ..Place::project(&it.uuid) };
+            sharing(Scope::Project(it.uuid.clone()), About::new("project", &it.uuid, &it.name), place)
+        } else {
+            let team = call.team()?;
+            sharing(Scope::Team(team), About::new("team", team, ""), Place::TEAM)
+        })
+    }
+
+    async fn note_shown(&self, call: &Call, variables: &[EnvironmentVariable]) -> Result<()> {
+        let shown: Vec<_> = variables.iter().filter(|it| it.value.is_some()).map(|it| &it.key).collect();
+        if shown.is_empty() {
+            return Ok(());
         }
-        let Some(project) = path.get("project") else { return sharing(Scope::Team(team)) };
-        let project = projects::find(tx, team, project).await?;
-        match path.get("environment") {
-            Some(name) => sharing(Scope::Environment(tx.environment(&project, name).await?.uuid)),
-            None => sharing(Scope::Project(project.uuid)),
-        }
+        call.note_reveal(
+            shown
+                .iter()
+                .fold(self.about.clone(), |about, key| about.noting(format_args!("env.{key}"), "shown")),
+        )
+        .await
     }
 
     fn scopes(&self) -> impl Iterator<Item = &Scope> {
@@ -198,10 +207,10 @@ impl Owner {
     }
 
     /// The variable that the path names, if it names one.
-    async fn named(&self, tx: &mut Tx, path: &Params) -> Result<Option<(&Scope, Variable)>> {
-        let Some(id) = path.get("variable") else { return Ok(None) };
+    async fn named(&self, rows: &mut Rows) -> Result<Option<(&Scope, Variable)>> {
+        let Some(id) = rows.call().param("variable").map(String::from) else { return Ok(None) };
         for scope in self.scopes() {
-            if let Some(variable) = tx.variable(scope, id).await? {
+            if let Some(variable) = rows.variable(scope, &id).await? {
                 return Ok(Some((scope, variable)));
             }
         }

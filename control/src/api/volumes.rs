@@ -1,19 +1,20 @@
 //! Volumes, which outlive their applications.
 
-use axum::{
-    Json,
-    extract::{Path, State},
-};
+use axum::Json;
 
 use super::{
-    caller::{Reader, Writer},
-    id, message,
-    types::{Message, Volume},
+    fields::Fields,
+    gate::{Call, List},
+    message,
+    types::{Message, Volume, VolumeId},
 };
-use crate::{error::Result, serve::Context};
+use crate::{
+    error::{Error, Result},
+    model::{About, Need, Place},
+};
 
-pub async fn list(State(context): State<Context>, caller: Reader) -> Result<Json<Vec<Volume>>> {
-    let volumes = context.store.read().await?.volumes(caller.team).await?.into_iter().map(|volume| Volume {
+pub async fn list(call: Call, fields: Fields) -> Result<List<Volume>> {
+    fields.slice(call.read().await?.volumes().await?.into_iter().map(|(volume, _)| Volume {
         uuid: volume.uuid,
         name: volume.name.to_string(),
         name_on_host: volume.name_on_host.to_string(),
@@ -23,17 +24,19 @@ pub async fn list(State(context): State<Context>, caller: Reader) -> Result<Json
         server_name: volume.server_name,
         is_being_deleted: volume.is_doomed,
         created_at: volume.created_at.rfc3339(),
-    });
-    Ok(Json(volumes.collect()))
+    }))
 }
 
-pub async fn delete(
-    State(context): State<Context>,
-    caller: Writer,
-    Path(uuid): Path<String>,
-) -> Result<Json<Message>> {
-    let mut tx = context.store.write().await?;
-    tx.doom_volume(caller.team, &id(&uuid, "Volume")?).await?;
-    tx.commit().await?;
+pub async fn delete(call: Call, _: Fields) -> Result<Json<Message>> {
+    let (mut change, uuid) = (call.write().await?, call.id::<VolumeId>("volume", "Volume")?);
+    let found = change.volumes().await?.into_iter().find(|(volume, _)| volume.uuid == uuid);
+    let (volume, app) = found.ok_or(Error::NotFound("Volume"))?;
+    match &app {
+        Some(app) => change.admit(app.place(), "Volume")?,
+        // It may hold a protected environment's data.
+        None => call.rights().require(Need::Manage, Place::TEAM)?,
+    }
+    change.doom_volume(&volume).await?;
+    change.commit(About::new("volume", uuid, volume.name_on_host)).await?;
     Ok(message("Volume deletion request queued."))
 }

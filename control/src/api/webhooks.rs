@@ -1,52 +1,39 @@
 //! An application's webhook, as its owner sees it. Its secret lets anyone deploy, so reading it takes that right.
 
-use axum::{
-    Json,
-    extract::{Path, State},
-};
+use axum::Json;
 
 use super::{
-    applications,
-    caller::{Deployer, Reader},
+    applications::about,
     fields::Fields,
+    gate::{Call, List},
     types::{Delivery, Webhook},
 };
-use crate::{error::Result, hooks, model::AppSecrets, serve::Context};
+use crate::{error::Result, hooks, model::AppSecrets};
 
-pub async fn show(
-    State(context): State<Context>,
-    caller: Deployer,
-    Path(app): Path<String>,
-) -> Result<Json<Webhook>> {
-    let mut tx = context.store.read().await?;
-    let app = applications::find(&mut tx, caller.team, &app).await?;
-    Ok(Json(Webhook { path: format!("{}/{}", hooks::PATH, app.uuid), secret: tx.secrets(&app)?.webhook }))
+pub async fn show(call: Call, _: Fields) -> Result<Json<Webhook>> {
+    let mut rows = call.read().await?;
+    let app = rows.app().await?;
+    let secret = rows.secrets(&app)?.webhook;
+    drop(rows);
+    call.note_reveal(about(&app).noting("webhook_secret", "shown")).await?;
+    Ok(Json(Webhook { path: format!("{}/{}", hooks::PATH, app.uuid), secret }))
 }
 
-pub async fn rotate(
-    State(context): State<Context>,
-    caller: Deployer,
-    Path(app): Path<String>,
-) -> Result<Json<Webhook>> {
-    let mut tx = context.store.write().await?;
-    let app = applications::find(&mut tx, caller.team, &app).await?;
-    let secrets = AppSecrets { webhook: AppSecrets::generate().webhook, ..tx.secrets(&app)? };
-    tx.set_secrets(&app, &secrets).await?;
-    tx.record(&app.uuid, None, "webhook.rotated", "The webhook has a new secret").await?;
-    tx.commit().await?;
+pub async fn rotate(call: Call, _: Fields) -> Result<Json<Webhook>> {
+    let mut change = call.write().await?;
+    let app = change.app().await?;
+    let secrets = AppSecrets { webhook: AppSecrets::generate().webhook, ..change.secrets(&app)? };
+    change.set_secrets(&app, &secrets).await?;
+    change.record(&app.uuid, None, "webhook.rotated", "The webhook has a new secret").await?;
+    change.commit(about(&app).noting("webhook_secret", "set")).await?;
     Ok(Json(Webhook { path: format!("{}/{}", hooks::PATH, app.uuid), secret: secrets.webhook }))
 }
 
-pub async fn deliveries(
-    State(context): State<Context>,
-    caller: Reader,
-    Path(app): Path<String>,
-    fields: Fields,
-) -> Result<Json<Vec<Delivery>>> {
-    let mut tx = context.store.read().await?;
-    let app = applications::find(&mut tx, caller.team, &app).await?;
+pub async fn deliveries(call: Call, fields: Fields) -> Result<List<Delivery>> {
+    let mut rows = call.read().await?;
+    let app = rows.app().await?;
     let (skip, take) = fields.page(20)?;
-    let deliveries = tx.deliveries(&app, skip, take).await?.into_iter().map(|delivery| Delivery {
+    let deliveries = rows.deliveries(&app, skip, take).await?.into_iter().map(|delivery| Delivery {
         id: delivery.id,
         forge: delivery.what.forge,
         event: delivery.what.event,
@@ -55,5 +42,5 @@ pub async fn deliveries(
         deployment_uuid: delivery.what.deployment_uuid,
         created_at: delivery.created_at.rfc3339(),
     });
-    Ok(Json(deliveries.collect()))
+    Ok(deliveries.collect())
 }

@@ -137,6 +137,7 @@ impl Step<'_> {
             cache: app.environment_uuid.as_str().parse().expect("an id is a name"),
             no_cache: *is_forced,
             limits: build.limits.into(),
+            egress: Some(tx.settings().await?.egress),
             timeout_seconds: build.timeout_secs,
         };
         Ok((request, redactor))

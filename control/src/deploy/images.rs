@@ -57,7 +57,7 @@ impl Step<'_> {
 
     async fn pull_on(&self, host: &HostId, image: &ImageRef) -> Attempt<String> {
         let asked = &self.deployment.artifact.image;
-        let request = ImagesPull { reference: image.clone(), credentials: self.login(image).await? };
+        let request = self.pull_request(image).await?;
         match self.send(host, &request, self.context.timing.pulling).await {
             Ok(pulled) => {
                 self.say(format!("{} has {}", self.name(host), image.digest().unwrap_or(&pulled.digest)))
@@ -78,13 +78,19 @@ impl Step<'_> {
         }
     }
 
-    /// The team's login to that image's own registry.
-    async fn login(&self, image: &ImageRef) -> Attempt<Option<RegistryCredentials>> {
+    /// With the team's login to that image's own registry.
+    async fn pull_request(&self, image: &ImageRef) -> Attempt<ImagesPull> {
+        let Deployment { team_id, cluster_uuid, artifact, .. } = &self.deployment;
         let mut tx = self.context.store.read().await?;
-        let Some(registry) = tx.registry(self.deployment.team_id, &RegistryHost::of(image)).await? else {
-            return Ok(None);
-        };
-        Ok(Some(RegistryCredentials { password: tx.password(&registry)?, username: registry.username }))
+        let mut request =
+            ImagesPull { egress: Some(tx.settings().await?.egress), ..ImagesPull::new(image.clone()) };
+        if let Some(registry) = tx.registry(*team_id, &RegistryHost::of(image)).await? {
+            request.credentials =
+                Some(RegistryCredentials { password: tx.password(&registry)?, username: registry.username });
+        }
+        // Another team may have left the image there, so knowing its digest must not be enough.
+        request.always = artifact.digest.is_none() && !tx.shares(cluster_uuid).await?.is_empty();
+        Ok(request)
     }
 
     async fn spread(&self, hosts: BTreeSet<HostId>) -> Attempt {

@@ -17,6 +17,7 @@ use crate::{
     api::types::MeshState,
     error::{Error, Result},
     ids::random_text,
+    model::{About, Actor},
     serve::Context,
     store::{Applicant, Cluster, Keys, Server, Tx},
 };
@@ -43,6 +44,12 @@ impl Issuer {
         let hostname = Some(hostname.as_str()).filter(|name| !name.is_empty());
         let mut tx = self.context.store.write().await?;
         let server = tx.join(cluster, &request.secret, hostname, &applicant).await?;
+        let (actor, about) = (
+            Actor::new("server", request.mesh_address.ip()),
+            About::new("server", &server.uuid, server.name()),
+        );
+        tx.audit(&actor, Some(server.team_id), "server.join", about).await?;
+        tx.add_event(server.uuid.as_str(), None, "server.join", "Joined the cluster").await?;
         let enrolment = self.issue(tx, cluster, &server, &csr).await?;
         tracing::info!("joined: {enrolment}");
         Ok(enrolment)

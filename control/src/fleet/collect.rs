@@ -15,9 +15,10 @@ use coolmesh_schema::{
 use tokio::time::{Instant, sleep};
 
 use super::{SharedView, View};
-use crate::{flux::or_gone, ids::ClusterId, model::BUILT_IMAGES, serve::Context, store::Artifact};
+use crate::{
+    clock::DAY, flux::or_gone, ids::ClusterId, model::BUILT_IMAGES, serve::Context, store::Artifact,
+};
 
-const DAY: Duration = Duration::from_secs(24 * 3600);
 /// A cache that has been unused for the first goes in any case. Under pressure, the next goes until there is room.
 const CACHE_AGES: [Duration; 4] = [DAY.saturating_mul(30), DAY.saturating_mul(7), DAY, Duration::ZERO];
 

@@ -176,6 +176,12 @@ impl View {
         }
     }
 
+    /// Whether Flux has long had no stream from any host, so that nobody is left to give a verdict.
+    pub fn is_deserted(&self) -> bool {
+        let last = self.flux_since.map(|since| self.stream_changed.values().fold(since, |a, b| a.max(*b)));
+        self.streams.is_empty() && last.is_some_and(|last| last.elapsed() > self.reconnect * 6)
+    }
+
     /// A replica that hears the host, if any that is followed does.
     pub fn witness(&self, host: &HostId) -> Option<&Replica> {
         self.via.iter().map(|_| &self.replica).chain(self.far.values()).find(|replica| replica.hears(host))

@@ -23,9 +23,9 @@ use crate::{
     api::types::Outcome,
     clock::Timestamp,
     error::{Error, Result},
-    http::read_body,
+    http::{client_address, read_body},
     ids::{AppId, DeploymentId},
-    model::Git,
+    model::{About, Actor, Git},
     serve::Context,
     store::{Application, Cause, NewDelivery, Tx},
 };
@@ -48,15 +48,25 @@ pub async fn receive(
     let app = tx.any_application(&uuid).await?;
     let secret = tx.secrets(&app)?.webhook;
     let rejections = tx.rejections_since(&app, Timestamp::now() - Duration::from_secs(60)).await?;
+    let (parts, body) = request.into_parts();
+    let actor = Actor::new("webhook", client_address(&parts, &tx.settings().await?));
     drop(tx);
 
-    let (parts, body) = request.into_parts();
     let (body, sender) = (read_body(body, MAX_BODY_BYTES).await?, Forge::of(&parts.headers));
     let log = async |mut tx: Tx, (outcome, message, deployment_uuid): Verdict| {
         let (forge, event) = sender.map_or(("unknown", ""), |(forge, event)| (forge.name(), event));
         let (forge, event, digest) = (forge.into(), event.into(), Fingerprint::of(&body).to_string());
         let delivery = NewDelivery { forge, event, digest, outcome, message, deployment_uuid };
         tx.log_delivery(&app, &delivery).await?;
+        let about = About::new("application", &app.uuid, &app.name);
+        let about = match outcome {
+            Outcome::Accepted => Some(about.noting("message", &delivery.message)),
+            Outcome::Rejected => Some(about.denied(&delivery.message)),
+            _ => None,
+        };
+        if let Some(about) = about {
+            tx.audit(&actor, Some(app.team_id), "webhook.deliver", about).await?;
+        }
         tx.commit().await?;
         Ok::<_, Error>(Json(
             json!({"outcome": outcome, "message": delivery.message, "deployment_uuid": delivery.deployment_uuid}),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Ability {
     Read,
@@ -16,10 +16,6 @@ pub enum Ability {
 }
 
 impl Ability {
-    /// In the order of the variants.
-    pub const ALL: [Self; 6] =
-        [Self::Read, Self::ReadSensitive, Self::Write, Self::WriteSensitive, Self::Deploy, Self::Root];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Read => "read",

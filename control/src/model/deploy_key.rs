@@ -1,7 +1,11 @@
 //! SSH keys with which builders read private repositories.
 
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
-use coolmesh_schema::secret::Secret;
+use base64::{
+    Engine,
+    engine::general_purpose::{STANDARD, STANDARD_NO_PAD},
+};
+use coolmesh_schema::{pki::Fingerprint, secret::Secret};
 use ssh_key::{
     LineEnding, PrivateKey,
     private::{Ed25519Keypair, Ed25519PrivateKey},
@@ -28,6 +32,12 @@ impl DeployKey {
             private: key.to_openssh(LineEnding::LF)?.to_string().into(),
             public: Some(key.public_key().to_openssh()?),
         })
+    }
+
+    /// Of a public half, as `ssh-keygen -l` shows it.
+    pub fn fingerprint(public: &str) -> Option<String> {
+        let blob = STANDARD.decode(public.split(' ').nth(1)?).ok()?;
+        Some(format!("SHA256:{}", STANDARD_NO_PAD.encode(Fingerprint::of(&blob).0)))
     }
 
     pub fn parse(text: &str) -> Result<Self, &'static str> {

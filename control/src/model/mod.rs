@@ -1,11 +1,14 @@
 //! The product's rules, free of I/O.
 
 mod ability;
+mod audit;
 mod batches;
 mod certificate;
 mod cron;
 mod deploy_key;
 mod domain;
+mod email;
+mod installation;
 mod limits;
 mod naming;
 mod ports;
@@ -13,6 +16,7 @@ mod recipe;
 mod redact;
 mod references;
 mod registry;
+mod rights;
 mod scale;
 mod settings;
 mod source;
@@ -21,11 +25,14 @@ mod transcript;
 mod volume;
 
 pub use ability::{Abilities, Ability};
+pub use audit::{About, Actor};
 pub use batches::{Batch, batches};
 pub use certificate::{Bundle, Coverage};
 pub use cron::{Frequency, Zone};
 pub use deploy_key::DeployKey;
 pub use domain::{Action, Domain, MAX_PATH_DEPTH, Route, Routing};
+pub use email::Email;
+pub use installation::{Installation, Mailer, web_url};
 #[cfg(test)]
 pub use limits::Memory;
 pub use limits::{Cpus, Limits};
@@ -35,6 +42,7 @@ pub use recipe::{Instructions, instructions};
 pub use redact::Redactor;
 pub use references::{Level, ReleaseEnv, Unresolved, expand};
 pub use registry::RegistryHost;
+pub use rights::{Need, Place, Rights};
 pub use scale::Scale;
 pub use settings::{AppSecrets, Settings, WatchPaths};
 pub use source::{Architecture, BUILT_IMAGES, Build, Git, Origin, Pack, Script, Source};

@@ -10,7 +10,7 @@ use crate::{
     clock::Timestamp,
     error::{Error, Result},
     ids::{AppId, ClusterId, DeploymentId, EnvironmentId, ProjectId, ReleaseId, TeamId},
-    model::{AppSecrets, Settings, Spec, unique_label},
+    model::{AppSecrets, Domain, Place, Settings, Spec, unique_label},
 };
 
 #[derive(Clone, Deserialize)]
@@ -21,6 +21,9 @@ pub struct Application {
     pub project_uuid: ProjectId,
     pub environment_uuid: EnvironmentId,
     pub environment_id: i64,
+    /// The environment that decides who may touch it: its own, or for a preview its application's.
+    pub home_uuid: EnvironmentId,
+    pub is_protected: bool,
     pub cluster_uuid: ClusterId,
     pub namespace: Namespace,
     pub name: String,
@@ -40,11 +43,24 @@ pub struct Application {
     pub updated_at: Timestamp,
 }
 
+impl Application {
+    pub fn place(&self) -> Place<'_> {
+        Place {
+            project: Some(&self.project_uuid),
+            environment: Some(&self.home_uuid),
+            is_protected: self.is_protected,
+        }
+    }
+}
+
 macro_rules! select {
     ($rest:literal) => {
         concat!(
-            "SELECT a.*, e.id AS environment_id, e.project_uuid, e.cluster_uuid, e.namespace
-             FROM applications a JOIN environments e ON e.uuid = a.environment_uuid ",
+            "SELECT a.*, e.id AS environment_id, e.project_uuid, e.cluster_uuid, e.namespace,
+                    h.uuid AS home_uuid, h.is_protected
+             FROM applications a JOIN environments e ON e.uuid = a.environment_uuid
+             LEFT JOIN applications parent ON parent.uuid = a.parent_uuid
+             JOIN environments h ON h.uuid = COALESCE(parent.environment_uuid, a.environment_uuid) ",
             $rest
         )
     };
@@ -62,8 +78,9 @@ impl Tx {
     ) -> Result<Application> {
         let (uuid, id) = (AppId::generate(), self.next_id().await?);
         self.require_free_name(environment, &uuid, name).await?;
-        let sql = "SELECT service AS n FROM applications WHERE environment_uuid = $1";
-        let taken: Vec<String> = self.column(sql, &[environment]).await?;
+        let plain = unique_label(name, uuid.as_str(), |_| false);
+        let sql = "SELECT service AS n FROM applications WHERE environment_uuid = $1 AND service = $2";
+        let taken: Vec<String> = self.column(sql, &[environment, &plain]).await?;
         let service = unique_label(name, uuid.as_str(), |label| taken.iter().any(|service| service == label));
         let (secrets, now) = (self.vault().seal(uuid.as_str(), &AppSecrets::generate())?, Timestamp::now());
         self.run(
@@ -94,6 +111,28 @@ impl Tx {
 
     pub async fn applications(&mut self, team: TeamId) -> Result<Vec<Application>> {
         self.all(select!("WHERE a.team_id = $1 ORDER BY a.id"), &[&team]).await
+    }
+
+    /// In the order of their ids, from the first above `after`.
+    pub async fn applications_after(
+        &mut self,
+        team: TeamId,
+        name: Option<&str>,
+        after: i64,
+        take: i64,
+    ) -> Result<Vec<Application>> {
+        let sql = select!(
+            "WHERE a.team_id = $1 AND a.id > $2 AND a.name = COALESCE($3, a.name) ORDER BY a.id LIMIT $4"
+        );
+        self.all(sql, &[&team, &after, &name, &take]).await
+    }
+
+    /// Those that hold a path of the domain.
+    pub async fn applications_at(&mut self, team: TeamId, domain: &Domain) -> Result<Vec<Application>> {
+        let sql = select!(
+            "WHERE a.team_id = $1 AND a.uuid IN (SELECT application_uuid FROM domains WHERE name = $2)"
+        );
+        self.all(sql, &[&team, domain]).await
     }
 
     pub async fn application(&mut self, team: TeamId, uuid: &AppId) -> Result<Application> {

@@ -64,6 +64,14 @@ impl Tx {
         Ok(Certificates { all, by_name })
     }
 
+    pub async fn certificates_of(&mut self, team: TeamId) -> Result<Vec<Certificate>> {
+        self.all(
+            "SELECT uuid, team_id, coverage_json FROM certificates WHERE team_id = $1 ORDER BY id",
+            &[&team],
+        )
+        .await
+    }
+
     /// Of every team, once for each cluster that has it.
     pub async fn secure_domains(&mut self) -> Result<Vec<SecureDomain>> {
         let sql = "SELECT DISTINCT d.name, a.team_id, e.cluster_uuid FROM domains d
@@ -125,6 +133,8 @@ impl Tx {
     }
 
     pub(super) async fn revise_team(&mut self, team: TeamId) -> Result<()> {
-        self.run("UPDATE clusters SET revision = revision + 1 WHERE team_id = $1", &[&team]).await.map(drop)
+        let sql = "UPDATE clusters SET revision = revision + 1
+                   WHERE team_id = $1 OR uuid IN (SELECT cluster_uuid FROM cluster_shares WHERE team_id = $1)";
+        self.run(sql, &[&team]).await.map(drop)
     }
 }

@@ -48,7 +48,7 @@ impl Tx {
         name: &str,
         settings: ClusterSettings,
     ) -> Result<Cluster> {
-        if self.clusters(team).await?.iter().any(|cluster| cluster.name == name) {
+        if self.clusters(team).await?.iter().any(|cluster| cluster.team_id == team && cluster.name == name) {
             return Err(Error::Conflict(format!("A cluster is already named {name:?}.")));
         }
         let (uuid, id) = (ClusterId::generate(), self.next_id().await?);
@@ -75,8 +75,32 @@ impl Tx {
         self.cluster(team, Some(&uuid)).await
     }
 
+    /// Its own first, and then those that are shared with it.
     pub async fn clusters(&mut self, team: TeamId) -> Result<Vec<Cluster>> {
-        self.all("SELECT * FROM clusters WHERE team_id = $1 ORDER BY id", &[&team]).await
+        let sql = "SELECT * FROM clusters
+                   WHERE team_id = $1 OR uuid IN (SELECT cluster_uuid FROM cluster_shares WHERE team_id = $1)
+                   ORDER BY team_id <> $1, id";
+        self.all(sql, &[&team]).await
+    }
+
+    /// The teams that it is shared with.
+    pub async fn shares(&mut self, cluster: &ClusterId) -> Result<Vec<TeamId>> {
+        let sql = "SELECT team_id AS n FROM cluster_shares WHERE cluster_uuid = $1 ORDER BY team_id";
+        self.column(sql, &[cluster]).await
+    }
+
+    pub async fn share(&mut self, cluster: &Cluster, with: TeamId) -> Result<()> {
+        let sql = "INSERT INTO cluster_shares (cluster_uuid, team_id) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+        let with = self.team(with).await?.id;
+        self.run(sql, &[&cluster.uuid, &with]).await.map(drop)
+    }
+
+    pub async fn unshare(&mut self, cluster: &Cluster, with: TeamId) -> Result<()> {
+        if self.environments(with).await?.iter().any(|it| it.cluster_uuid == cluster.uuid) {
+            return Err(Error::Refused("That team still has environments in the cluster.".into()));
+        }
+        let sql = "DELETE FROM cluster_shares WHERE cluster_uuid = $1 AND team_id = $2";
+        self.run(sql, &[&cluster.uuid, &with]).await.map(drop)
     }
 
     /// With no `uuid`, the team's first.

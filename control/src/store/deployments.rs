@@ -1,5 +1,7 @@
 //! Reading deployments.
 
+use std::ops::RangeInclusive;
+
 use coolmesh_schema::names::{HostId, Namespace, ServiceName};
 use serde::Deserialize;
 
@@ -54,6 +56,11 @@ pub struct Deployment {
 impl Deployment {
     pub fn is_serving(&self) -> bool {
         self.serving_uuid.as_ref() == Some(&self.uuid)
+    }
+
+    /// Its application's name, as far as that team may know it.
+    pub fn name_for(&self, team: TeamId) -> &str {
+        if team == self.team_id { &self.application_name } else { "another team's application" }
     }
 
     pub fn needs_build(&self) -> bool {
@@ -117,15 +124,23 @@ impl Tx {
         found.ok_or(Error::NotFound("Deployment"))
     }
 
-    /// The team's deployments that serve or have not ended, oldest first.
-    pub async fn current_deployments(&mut self, team: TeamId) -> Result<Vec<Deployment>> {
+    /// Those that serve or have not ended, of the team's applications with an id in `ids`. Oldest first.
+    pub async fn current_deployments(
+        &mut self,
+        team: TeamId,
+        ids: RangeInclusive<i64>,
+    ) -> Result<Vec<Deployment>> {
         let sql = select!(
-            "WHERE a.team_id = $1 AND d.uuid IN (
+            "WHERE d.uuid IN (
                  SELECT uuid FROM deployments WHERE finished_at IS NULL
-                 UNION SELECT serving_uuid FROM applications WHERE team_id = $1)
-             ORDER BY d.id"
+                 UNION SELECT serving_uuid FROM applications WHERE team_id = $1 AND id BETWEEN $2 AND $3)
+             AND a.team_id = $1 AND a.id BETWEEN $2 AND $3 ORDER BY d.id"
         );
-        self.all(sql, &[&team]).await
+        self.all(sql, &[&team, ids.start(), ids.end()]).await
+    }
+
+    pub async fn unfinished_deployments(&mut self, team: TeamId) -> Result<Vec<Deployment>> {
+        self.all(select!("WHERE d.finished_at IS NULL AND a.team_id = $1 ORDER BY d.id"), &[&team]).await
     }
 
     pub async fn serving(&mut self, app: &Application) -> Result<Option<Deployment>> {

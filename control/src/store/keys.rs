@@ -55,6 +55,17 @@ impl Tx {
         self.private_key(team, &uuid).await
     }
 
+    pub async fn update_private_key(&mut self, key: &mut PrivateKey, new: Option<&DeployKey>) -> Result<()> {
+        if let Some(new) = new {
+            (key.key_sealed, key.public_key) =
+                (self.vault().seal(key.uuid.as_str(), &new.private)?, new.public.clone());
+        }
+        let sql = "UPDATE private_keys SET name = $1, description = $2, public_key = $3, key_sealed = $4 WHERE uuid = $5";
+        self.run(sql, &[&key.name, &key.description, &key.public_key, &key.key_sealed, &key.uuid])
+            .await
+            .map(drop)
+    }
+
     pub async fn delete_private_key(&mut self, key: &PrivateKey) -> Result<()> {
         let apps = self.applications(key.team_id).await?;
         if let Some(app) = apps.iter().find(|app| app.settings.private_key.as_ref() == Some(&key.uuid)) {

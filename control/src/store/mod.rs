@@ -1,10 +1,13 @@
 //! Intent, in SQL that serves SQLite and PostgreSQL alike.
 //!
 //! Whatever the API can ask for takes a [`TeamId`](crate::ids::TeamId), or a row that was found through
-//! one. Controllers act for every team, and use the methods in [`controller`] and [`enrolment`].
+//! one, and only the API's gate gives out either. Controllers act for every team, and use the methods in [`controller`] and [`enrolment`].
 
+mod alarms;
 mod applications;
+mod audit;
 mod certificates;
+mod channels;
 mod clusters;
 mod connections;
 mod controller;
@@ -14,23 +17,34 @@ mod deployments;
 mod dump;
 mod enrolment;
 mod events;
+mod expiry;
 mod images;
+mod invitations;
 mod keys;
 mod lease;
 mod logs;
+mod members;
 mod orders;
+mod outbox;
 mod previews;
 mod projects;
+mod providers;
 mod queue;
 mod registries;
 mod releases;
+mod replays;
 mod rotation;
 mod runs;
 mod schedules;
 mod servers;
+mod sessions;
+mod settings;
 mod sql;
 mod teams;
+mod tickets;
+mod tokens;
 mod uploads;
+mod users;
 mod variables;
 mod volumes;
 
@@ -38,7 +52,9 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
 pub use applications::Application;
+pub use audit::{AuditFilter, AuditRow};
 pub use certificates::Tls;
+pub use channels::Channel;
 pub use clusters::{Cluster, ClusterSettings};
 pub use connections::Connection;
 pub use controller::{Intent, Transition};
@@ -47,20 +63,28 @@ pub use deliveries::NewDelivery;
 pub use deployments::Deployment;
 pub use dump::Record;
 pub use enrolment::Applicant;
+pub use events::Event;
+pub use invitations::Invitation;
 pub use keys::PrivateKey;
 pub use lease::Roll;
+pub use members::Member;
 pub use orders::Order;
 pub use projects::{Environment, NewEnvironment, Project};
+pub use providers::Registration;
 pub use queue::{Cause, Target};
 pub use registries::Registry;
 pub use releases::{Artifact, Release};
+pub use replays::Replay;
 pub use runs::{Job, Run};
 pub use schedules::{Schedule, Task};
 use serde::Deserialize;
 pub use servers::Server;
+pub use sessions::Session;
 use sqlx::{Any, AnyPool, Transaction};
-pub use teams::Keys;
+pub use teams::{Keys, Team};
+pub use tokens::{NewToken, Token};
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
+pub use users::User;
 pub use variables::{Scope, SharedVariables, Variable, VariableChange};
 pub use volumes::Volume;
 
@@ -165,6 +189,11 @@ impl Store {
             pool.begin().await?
         };
         Ok(Tx { sql, shared: self.shared.clone(), _turn: turn })
+    }
+
+    /// For what a browser carries between two requests, which any node may get.
+    pub fn vault(&self) -> &Vault {
+        &self.shared.vault
     }
 
     /// Changes after each commit of this process, and soon after any of another node.

@@ -32,6 +32,10 @@ impl Tx {
         self.all("SELECT * FROM acme_orders ORDER BY attempt_at", &[]).await
     }
 
+    pub async fn orders_of(&mut self, team: TeamId) -> Result<Vec<Order>> {
+        self.all("SELECT * FROM acme_orders WHERE team_id = $1 ORDER BY attempt_at", &[&team]).await
+    }
+
     pub async fn order(&mut self, domain: &Domain) -> Result<Option<Order>> {
         self.first("SELECT * FROM acme_orders WHERE domain = $1", &[domain]).await
     }

@@ -8,10 +8,10 @@ use crate::{
     clock::Timestamp,
     error::{Error, Result},
     ids::{ClusterId, EnvironmentId, ProjectId, TeamId},
-    model::unique_label,
+    model::{Place, unique_label},
 };
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Project {
     pub uuid: ProjectId,
     pub id: i64,
@@ -31,8 +31,19 @@ pub struct Environment {
     pub name: String,
     pub description: Option<String>,
     pub namespace: Namespace,
+    pub is_protected: bool,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
+}
+
+impl Environment {
+    pub fn place(&self) -> Place<'_> {
+        Place {
+            project: Some(&self.project_uuid),
+            environment: Some(&self.uuid),
+            is_protected: self.is_protected,
+        }
+    }
 }
 
 pub struct NewEnvironment {
@@ -80,6 +91,7 @@ impl Tx {
         for environment in self.environments_of(project).await? {
             self.delete_environment(&environment).await?;
         }
+        self.drop_grants(project.team_id, |grant| grant.project_uuid == project.uuid).await?;
         self.run("DELETE FROM projects WHERE uuid = $1", &[&project.uuid]).await.map(drop)
     }
 
@@ -95,6 +107,8 @@ impl Tx {
         let taken: Vec<String> = self.column(sql, &[&cluster.uuid]).await?;
         let is_taken = |label: &str| taken.iter().any(|namespace| namespace == label);
         let namespace = match new.namespace {
+            // A name that nobody can choose, so that a team never inherits another's rules or callers.
+            _ if cluster.team_id != project.team_id => uuid.to_string(),
             Some(namespace) => namespace.to_string(),
             None => unique_label(&format!("{} {}", project.name, new.name), uuid.as_str(), is_taken),
         };
@@ -103,8 +117,9 @@ impl Tx {
         }
         self.run(
             "INSERT INTO environments
-                 (uuid, id, project_uuid, cluster_uuid, name, description, namespace, is_preview, created_at, updated_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $9)",
+                 (uuid, id, project_uuid, cluster_uuid, name, description, namespace, is_preview, is_protected,
+                  created_at, updated_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0, $9, $9)",
             &[
                 &uuid,
                 &id,
@@ -133,7 +148,13 @@ impl Tx {
         Ok(environments)
     }
 
-    pub async fn environment(&mut self, project: &Project, name_or_uuid: &str) -> Result<Environment> {
+    /// Whether any of its environments is.
+    pub async fn is_protected(&mut self, project: &Project) -> Result<bool> {
+        let sql = "SELECT COUNT(*) AS n FROM environments WHERE project_uuid = $1 AND is_protected = 1";
+        Ok(self.number(sql, &[&project.uuid]).await? > 0)
+    }
+
+    pub async fn environment_of(&mut self, project: &Project, name_or_uuid: &str) -> Result<Environment> {
         let all = self.environments_of(project).await?;
         let by_uuid = all.iter().find(|environment| environment.uuid.as_str() == name_or_uuid);
         let found = by_uuid.or_else(|| all.iter().find(|environment| environment.name == name_or_uuid));
@@ -142,10 +163,11 @@ impl Tx {
 
     pub async fn update_environment(&mut self, environment: &mut Environment) -> Result<()> {
         environment.updated_at = Timestamp::now();
-        let Environment { uuid, project_uuid, name, description, updated_at, .. } = &*environment;
+        let Environment { uuid, project_uuid, name, description, is_protected, updated_at, .. } =
+            &*environment;
         self.require_free_environment_name(project_uuid, uuid, name).await?;
-        let sql = "UPDATE environments SET name = $1, description = $2, updated_at = $3 WHERE uuid = $4";
-        self.run(sql, &[name, description, updated_at, uuid]).await.map(drop)
+        let sql = "UPDATE environments SET name = $1, description = $2, is_protected = $3, updated_at = $4 WHERE uuid = $5";
+        self.run(sql, &[name, description, is_protected, updated_at, uuid]).await.map(drop)
     }
 
     pub async fn delete_environment(&mut self, environment: &Environment) -> Result<()> {
@@ -156,6 +178,10 @@ impl Tx {
                 "The environment {name:?} has applications; delete them first."
             )));
         }
+        self.drop_grants(environment.team_id, |grant| {
+            grant.environment_uuid.as_ref() == Some(&environment.uuid)
+        })
+        .await?;
         self.run("DELETE FROM environments WHERE uuid = $1", &[&environment.uuid]).await.map(drop)
     }
 

@@ -4,7 +4,10 @@ use coolmesh_schema::secret::Secret;
 use serde::Deserialize;
 
 use super::{Store, Tx};
-use crate::error::Result;
+use crate::{
+    error::Result,
+    model::{About, Actor},
+};
 
 /// For a sealed column: its rows' ids, one row's owner and text, and how to write that back.
 macro_rules! sealed {
@@ -18,6 +21,12 @@ macro_rules! sealed {
 }
 
 const SEALED: &[[&str; 3]] = sealed! {
+    "settings" "name" "name" "settings_sealed";
+    "second_factors" "uuid" "uuid" "factor_sealed";
+    "providers" "name" "name" "provider_sealed";
+    "replays" "hash" "hash" "replay_sealed";
+    "channels" "uuid" "uuid" "target_sealed";
+    "outbox" "uuid" "uuid" "letter_sealed";
     "clusters" "uuid" "uuid" "ca_sealed";
     "applications" "uuid" "uuid" "secrets_sealed";
     "variables" "uuid" "scope" "value_sealed";
@@ -39,13 +48,14 @@ struct Row {
 impl Store {
     /// Seals everything anew under `key`, in one transaction, and returns how many secrets that was.
     /// The key must be on disk already: whatever is written from now on is under it.
-    pub async fn reseal(&self, key: &Secret) -> Result<usize> {
+    pub async fn reseal(&self, key: &Secret, actor: &Actor) -> Result<usize> {
         // No writer that has sealed under the old key can commit after this one.
         let mut tx = self.write().await?;
         tx.vault().adopt(key)?;
         let count = tx.reseal().await?;
         let fingerprint = tx.vault().fingerprints().swap_remove(0);
         tx.run("UPDATE installation SET key_fingerprint = $1", &[&fingerprint]).await?;
+        tx.audit(actor, None, "master_key.rotate", About::installation().noting("secrets", count)).await?;
         tx.commit().await?;
         // The log holds earlier versions of the pages until it is emptied.
         if !self.is_shared() {

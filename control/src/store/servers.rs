@@ -110,7 +110,7 @@ impl Tx {
     pub async fn require_no_replicas(&mut self, server: &Server) -> Result<()> {
         let live = self.intent(&server.cluster_uuid).await?.deployments;
         let here = live.iter().filter(|deployment| deployment.runs_on(&server.uuid));
-        let apps: BTreeSet<_> = here.map(|deployment| deployment.application_name.as_str()).collect();
+        let apps: BTreeSet<_> = here.map(|deployment| deployment.name_for(server.team_id)).collect();
         if apps.is_empty() {
             return Ok(());
         }

@@ -20,7 +20,7 @@ use crate::{
     clock::Timestamp,
     error::{Error, Result},
     ids::*,
-    model::{Architecture, Domain, MountName, RegistryHost},
+    model::{Architecture, Domain, Email, MountName, RegistryHost},
 };
 
 /// A null keeps its type, which PostgreSQL needs.
@@ -47,14 +47,14 @@ macro_rules! params {
 params! {
     i64 => |value| Bound::Integer(Some(*value));
     u8, bool => |value| Bound::Integer(Some(i64::from(*value)));
-    TeamId, Timestamp => |value| Bound::Integer(Some(value.0));
+    TeamId, UserId, TokenId, Timestamp => |value| Bound::Integer(Some(value.0));
     Option<i64> => |value| Bound::Integer(*value);
-    Option<Timestamp>, Option<TeamId> => |value| Bound::Integer(value.map(|number| number.0));
+    Option<Timestamp>, Option<TeamId>, Option<UserId>, Option<TokenId> => |value| Bound::Integer(value.map(|number| number.0));
     String, &str, HostId, Namespace, Region, ServiceName, Domain, MountName, RegistryHost, ClusterId, ProjectId,
         EnvironmentId, AppId, VariableId, ReleaseId, DeploymentId, RegistryId, VolumeId, ConnectionId,
-        KeyId, UploadId, CertificateId, ScheduleId, RunId, ImageRef
+        KeyId, UploadId, CertificateId, ScheduleId, RunId, SessionId, InvitationId, ChannelId, LetterId, Email, ImageRef
         => |value| Bound::Text(Some(value.to_string()));
-    Option<String>, Option<&str>, Option<DeploymentId>, Option<ReleaseId>, Option<HostId>, Option<Commit>, Option<Architecture>
+    Option<String>, Option<&str>, Option<DeploymentId>, Option<ReleaseId>, Option<HostId>, Option<ChannelId>, Option<Commit>, Option<Architecture>
         => |value| Bound::Text(value.as_ref().map(ToString::to_string));
     State, Kind, Outcome, RunStatus, Duty => |value| Bound::Text(Some(value.name().into()));
 }

@@ -1,4 +1,4 @@
-//! Teams, their API tokens, and the installation's own keys.
+//! Teams, and the installation's own keys.
 
 use coolmesh_schema::{
     pki::{Authority, Fingerprint},
@@ -6,30 +6,22 @@ use coolmesh_schema::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterSettings, NewEnvironment, Tx, sql::json};
+use super::{ClusterSettings, NewEnvironment, Tx};
 use crate::{
     clock::Timestamp,
     error::{Error, Result},
-    ids::{TeamId, random_text},
-    model::Abilities,
+    ids::TeamId,
 };
 
 const INSTALLATION: &str = "the installation";
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Team {
     pub id: TeamId,
     pub name: String,
+    pub description: Option<String>,
     pub created_at: Timestamp,
-}
-
-#[derive(Deserialize)]
-pub struct Token {
-    pub id: i64,
-    pub team_id: TeamId,
-    pub name: String,
-    pub abilities: Abilities,
-    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
 }
 
 /// What hosts and Flux trust each other by, in every cluster.
@@ -65,7 +57,7 @@ impl Tx {
     /// Makes a team that can deploy at once: it has a cluster, a project and an environment.
     pub async fn create_team(&mut self, name: &str) -> Result<TeamId> {
         let team = TeamId(self.next_id().await?);
-        let sql = "INSERT INTO teams (id, name, created_at) VALUES ($1, $2, $3)";
+        let sql = "INSERT INTO teams (id, name, created_at, updated_at) VALUES ($1, $2, $3, $3)";
         self.run(sql, &[&team, &name, &Timestamp::now()]).await?;
         let cluster = self.create_cluster(team, "default", ClusterSettings::default()).await?;
         let project = self.create_project(team, "default", None).await?;
@@ -83,38 +75,13 @@ impl Tx {
         self.first("SELECT * FROM teams WHERE id = $1", &[&team]).await?.ok_or(Error::NotFound("Team"))
     }
 
-    /// Returns its id and `<id>|<secret>`, which is never seen again.
-    pub async fn create_token(
-        &mut self,
-        team: TeamId,
-        name: &str,
-        abilities: &Abilities,
-    ) -> Result<(i64, Secret)> {
-        let (id, secret) = (self.next_id().await?, random_text(48));
-        self.run(
-            "INSERT INTO api_tokens (id, team_id, name, hash, abilities_json, created_at)
-             VALUES ($1, $2, $3, $4, $5, $6)",
-            &[&id, &team, &name, &hash(&secret), &json(abilities), &Timestamp::now()],
-        )
-        .await?;
-        Ok((id, format!("{id}|{secret}").into()))
+    pub async fn all_teams(&mut self) -> Result<Vec<Team>> {
+        self.all("SELECT * FROM teams ORDER BY id", &[]).await
     }
 
-    pub async fn authenticate(&mut self, token: &str) -> Result<Option<Token>> {
-        let Some((Ok(id), secret)) = token.split_once('|').map(|(id, secret)| (id.parse::<i64>(), secret))
-        else {
-            return Ok(None);
-        };
-        self.first("SELECT * FROM api_tokens WHERE id = $1 AND hash = $2", &[&id, &hash(secret)]).await
-    }
-
-    pub async fn tokens(&mut self, team: TeamId) -> Result<Vec<Token>> {
-        self.all("SELECT * FROM api_tokens WHERE team_id = $1 ORDER BY id", &[&team]).await
-    }
-
-    pub async fn delete_token(&mut self, team: TeamId, id: i64) -> Result<()> {
-        let deleted =
-            self.run("DELETE FROM api_tokens WHERE team_id = $1 AND id = $2", &[&team, &id]).await?;
-        if deleted == 0 { Err(Error::NotFound("Token")) } else { Ok(()) }
+    pub async fn update_team(&mut self, team: &mut Team) -> Result<()> {
+        team.updated_at = Timestamp::now();
+        let sql = "UPDATE teams SET name = $1, description = $2, updated_at = $3 WHERE id = $4";
+        self.run(sql, &[&team.name, &team.description, &team.updated_at, &team.id]).await.map(drop)
     }
 }

@@ -73,9 +73,7 @@ impl Tx {
     }
 
     /// Has its server delete it, unless a replica uses it or is about to.
-    pub async fn doom_volume(&mut self, team: TeamId, uuid: &VolumeId) -> Result<()> {
-        let volume = self.first(select!("WHERE v.team_id = $1 AND v.uuid = $2"), &[&team, uuid]).await?;
-        let volume: Volume = volume.ok_or(Error::NotFound("Volume"))?;
+    pub async fn doom_volume(&mut self, volume: &Volume) -> Result<()> {
         let uses_it = |live: &Deployment| {
             volume.application_uuid.as_ref() == Some(&live.application_uuid)
                 && live.runs_on(&volume.server_uuid)
@@ -87,7 +85,7 @@ impl Tx {
                 volume.name, volume.server_name
             )));
         }
-        self.run("UPDATE volumes SET is_doomed = 1 WHERE uuid = $1", &[uuid]).await.map(drop)
+        self.run("UPDATE volumes SET is_doomed = 1 WHERE uuid = $1", &[&volume.uuid]).await.map(drop)
     }
 
     /// For an application that is deleted in the same transaction.

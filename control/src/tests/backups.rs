@@ -10,13 +10,13 @@ use super::{
 };
 use crate::{backup, restore, vault::Vault};
 
-/// Its rows, but for the two tables that a start changes.
+/// Its rows, but for those that a start changes, and the new root token's.
 fn rows(file: &Path) -> Vec<String> {
     let mut text = String::new();
     flate2::read::GzDecoder::new(fs::File::open(file).unwrap()).read_to_string(&mut text).unwrap();
     let mut rows: Vec<_> =
         text.lines().skip(1).filter(|row| !row.contains("\"installation\"")).map(String::from).collect();
-    rows.retain(|row| !row.contains("\"api_tokens\""));
+    rows.retain(|row| !row.contains("\"api_tokens\"") && !row.contains("\"token.create\""));
     rows.sort();
     rows
 }
@@ -24,7 +24,7 @@ fn rows(file: &Path) -> Vec<String> {
 #[tokio::test]
 async fn everything_moves_from_sqlite_to_postgresql_and_back_and_goes_on_running() {
     let mut plane = Plane::on(None).await;
-    super::access::Ids::make(&plane).await;
+    super::fixture::Ids::make(&plane, "own").await;
     let app = plane.deploy(json!({"name": "other", "domains": "other.test"})).await;
     let epoch = async |plane: &Plane| plane.get("/control-nodes").await[0]["epoch"].as_u64();
     let token = plane.token.clone();

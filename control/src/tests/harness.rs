@@ -21,8 +21,8 @@ use super::{hosts::Hosts, postgres::Postgres};
 use crate::{
     AcmeOptions, ServeOptions,
     api::types::{Deployment, State},
-    model::{Abilities, Ability},
     serve::{Bound, Context},
+    store::NewToken,
     timing::Timing,
 };
 
@@ -73,7 +73,11 @@ pub async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
 }
 
 pub fn client() -> reqwest::ClientBuilder {
-    reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE)
+    reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .redirect(reqwest::redirect::Policy::none())
+        .timeout(PATIENCE)
 }
 
 pub async fn read(request: reqwest::RequestBuilder) -> (u16, Value) {
@@ -96,6 +100,15 @@ pub fn merged(mut under: Value, over: &Value) -> Value {
 
 pub fn text(value: &Value) -> String {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text")).into()
+}
+
+/// One field of each row.
+pub fn column(rows: &Value, field: &str) -> Vec<String> {
+    rows.as_array()
+        .unwrap_or_else(|| panic!("{rows} is no list"))
+        .iter()
+        .map(|row| text(&row[field]))
+        .collect()
 }
 
 impl Plane {
@@ -193,15 +206,27 @@ impl Plane {
     }
 
     /// `route` is a method and a path.
-    pub async fn send_as(&self, token: &str, route: &str, body: impl ToString) -> (u16, Value) {
+    pub fn request(&self, route: &str, body: impl ToString) -> reqwest::RequestBuilder {
         let (method, path) = route.split_once(' ').unwrap();
-        read(
-            self.client
-                .request(method.parse().unwrap(), self.url(path))
-                .bearer_auth(token)
-                .body(body.to_string()),
-        )
-        .await
+        self.client.request(method.parse().unwrap(), self.url(path)).body(body.to_string())
+    }
+
+    pub async fn send_as(&self, token: &str, route: &str, body: impl ToString) -> (u16, Value) {
+        read(self.request(route, body).bearer_auth(token)).await
+    }
+
+    /// For what no request can do, such as letting time pass.
+    pub async fn sql(&self, statement: &'static str) {
+        let mut tx = self.context().store.write().await.unwrap();
+        tx.run(statement, &[]).await.unwrap();
+        tx.commit().await.unwrap();
+    }
+
+    /// Waits until the list at `path` has a row that fits, and gives it.
+    pub async fn finds(&self, path: &str, fits: impl Fn(&Value) -> bool) -> Value {
+        let find = async || self.get(path).await.as_array().unwrap().iter().find(|row| fits(row)).cloned();
+        eventually(&format!("{path} has the row"), async || find().await.is_some()).await;
+        find().await.unwrap()
     }
 
     pub async fn send(&self, route: &str, body: impl ToString) -> (u16, Value) {
@@ -222,7 +247,7 @@ impl Plane {
     pub async fn other_team(&self) -> String {
         let mut tx = self.context().store.write().await.unwrap();
         let team = tx.create_team("other").await.unwrap();
-        let (_, token) = tx.create_token(team, "root", &Abilities(vec![Ability::Root])).await.unwrap();
+        let (_, token) = tx.create_token(NewToken::root(team)).await.unwrap();
         tx.commit().await.unwrap();
         token.expose().into()
     }

@@ -12,7 +12,7 @@ use super::{
 use crate::api::types::Deployment;
 
 impl Plane {
-    async fn with_short_grace() -> (Self, [HostId; 3]) {
+    pub async fn with_short_grace() -> (Self, [HostId; 3]) {
         let (mut plane, hosts) = Self::with_hosts().await;
         plane.timing.grace = Duration::from_millis(500);
         plane.restart().await;

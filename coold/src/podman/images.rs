@@ -78,11 +78,7 @@ impl Pull {
         }
         // The status is 200 whatever happens: the outcome is a line of the body.
         match self.0.next().await?.context("Podman stopped in the middle")? {
-            Report { error: Some(cause), .. } => {
-                let is_absent = ["manifest unknown", "name unknown"].iter().any(|code| cause.contains(code));
-                Err(Failure::new(if is_absent { FailureKind::NotFound } else { FailureKind::Failed }, cause)
-                    .into())
-            }
+            Report { error: Some(cause), .. } => Err(pull_failure(cause).into()),
             Report { id: Some(_), .. } => Ok(None),
             Report { stream, .. } => Ok(Some(stream.trim_end().into())),
         }
@@ -92,6 +88,11 @@ impl Pull {
         while self.next().await?.is_some() {}
         Ok(())
     }
+}
+
+pub fn pull_failure(cause: String) -> Failure {
+    let is_absent = ["manifest unknown", "name unknown"].iter().any(|code| cause.contains(code));
+    Failure::new(if is_absent { FailureKind::NotFound } else { FailureKind::Failed }, cause)
 }
 
 /// What Podman calls an image. The digest of a `localhost/` one is its id, which unlike a manifest's

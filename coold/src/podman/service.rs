@@ -31,13 +31,7 @@ impl Service {
         tracing::info!(socket = %self.socket.display(), "no Podman answers; starting its API service");
         data_dir::make_dir(self.socket.parent().context("Podman's socket has no folder")?)?;
         let mut command = process::command("podman")?;
-        if !Path::new("/run/systemd/system").exists() {
-            command.args(["--cgroup-manager=cgroupfs", "--events-backend=file"]);
-        }
-        // Only the service's own flag counts: the API ignores a container's `oci_runtime`.
-        command.args(runtime_flag());
-        // It warns of every event stream that ends, which would fill its log.
-        command.arg("--log-level=error");
+        command.args(global_flags());
         command.args(["system", "service", "--time=0"]).arg(format!("unix://{}", self.socket.display()));
         self.helper
             .start(&mut command, || self.podman.answers())
@@ -49,6 +43,15 @@ impl Service {
     pub async fn stop(&self) -> Result<()> {
         self.helper.stop().await
     }
+}
+
+/// For a `podman` that works on the host's own store.
+pub fn global_flags() -> Vec<&'static str> {
+    let has_systemd = Path::new("/run/systemd/system").exists();
+    let own = ["--cgroup-manager=cgroupfs", "--events-backend=file"].into_iter().filter(|_| !has_systemd);
+    // Only the service's own flag counts: the API ignores a container's `oci_runtime`. And it warns of every
+    // event stream that ends, which would fill its log.
+    own.chain(runtime_flag()).chain(["--log-level=error"]).collect()
 }
 
 /// Settings for every container, so that Podman's defaults work here with no `containers.conf`.

@@ -12,7 +12,7 @@ use coolmesh_schema::{
 };
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
-use super::record::Record;
+use super::{guarded_pull, record::Record};
 use crate::{
     call::Call,
     podman::{Image, ListedImage, Podman},
@@ -47,32 +47,44 @@ impl Images {
     async fn obtain(&self, request: &ImagesPull, call: &Call) -> Result<String> {
         let image = &request.reference;
         let is_settled = image.is_local()
-            || (image.digest().is_some() && self.podman.inspect_image(image).await?.is_some());
+            || (image.digest().is_some()
+                && !request.always
+                && self.podman.inspect_image(image).await?.is_some());
         if !is_settled {
-            let mut pull = self.podman.begin_pull(image, request.credentials.as_ref(), PULL_LIMIT).await?;
-            while let Some(line) = pull.next().await? {
-                call.emit(Item::Progress(line)).await?;
-            }
+            self.fetch(request, image, call).await?;
         }
         let found = self.podman.inspect_image(image).await?.ok_or_else(|| absent(image))?;
         match image.digest() {
             Some(digest) => Ok(digest.to_owned()),
             None if image.is_local() => Ok(format!("sha256:{}", found.id)),
-            None => self.digest_in_registry(request, found).await,
+            None => self.digest_in_registry(request, found, call).await,
         }
+    }
+
+    async fn fetch(&self, request: &ImagesPull, image: &ImageRef, call: &Call) -> Result<()> {
+        let login = request.credentials.as_ref();
+        if let Some(egress) = &request.egress
+            && guarded_pull::applies(image, egress).await?
+        {
+            return guarded_pull::pull(image, login, egress, PULL_LIMIT, call).await;
+        }
+        let mut pull = self.podman.begin_pull(image, login, PULL_LIMIT).await?;
+        while let Some(line) = pull.next().await? {
+            call.emit(Item::Progress(line)).await?;
+        }
+        Ok(())
     }
 
     /// An image that was built here, or first came from elsewhere, also has digests that the registry
     /// does not know, and Podman does not say which is which.
-    async fn digest_in_registry(&self, request: &ImagesPull, found: Image) -> Result<String> {
+    async fn digest_in_registry(&self, request: &ImagesPull, found: Image, call: &Call) -> Result<String> {
         let named = found.repo_digests.iter().flatten().filter_map(|name| Some(name.split_once('@')?.1));
         let others: BTreeSet<_> = named.filter(|digest| *digest != found.digest).collect();
         let mut digest = &*found.digest;
         // The pull that has just succeeded left one of them, so the last needs no asking.
         for next in others {
             let pinned = request.reference.at_digest(digest)?;
-            let pull = self.podman.begin_pull(&pinned, request.credentials.as_ref(), PULL_LIMIT).await?;
-            if pull.finish().await.is_ok() {
+            if self.fetch(request, &pinned, call).await.is_ok() {
                 break;
             }
             digest = next;

@@ -3,6 +3,7 @@
 mod builder;
 mod containers;
 mod gate;
+mod guarded_pull;
 mod images;
 mod ingress;
 mod leases;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{EnvVar, FieldError, Limits, RegistryCredentials, Validate, containers::is_default, require};
 use crate::{
     checked_string,
+    egress::Egress,
     git::{Commit, GitRef, GitUrl},
     image::ImageRef,
     names::RelativePath,
@@ -46,6 +47,9 @@ pub struct BuildsRun {
     /// They can only lower the host's own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub limits: Limits,
+    /// What its source, its base images and its steps may reach. Without it, all that a container may.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub egress: Option<Egress>,
     /// From its turn. 0 is an hour.
     #[serde(default)]
     pub timeout_seconds: u32,

@@ -2,6 +2,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FieldError, Validate, require};
 use crate::{
+    egress::Egress,
     image::{ImageRef, ImageSelector},
     names::HostId,
     secret::Secret,
@@ -17,11 +18,17 @@ pub struct ImagesPull {
     /// For this pull alone. Without them, Podman uses those of the host's own `podman login`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub credentials: Option<RegistryCredentials>,
+    /// Where the registry, and whatever it redirects to, may be. Without it, anywhere.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub egress: Option<Egress>,
+    /// Asks the registry even for a digest that the host has, and so proves that the caller may have it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub always: bool,
 }
 
 impl ImagesPull {
     pub fn new(reference: ImageRef) -> Self {
-        Self { reference, credentials: None }
+        Self { reference, credentials: None, egress: None, always: false }
     }
 }
 

@@ -2,10 +2,12 @@
 
 mod builds;
 mod forge;
+mod guard;
 mod lifecycle;
 mod push;
 mod routing;
 mod sabotage;
+mod teams;
 
 use std::{fs, time::Duration};
 

@@ -1,4 +1,4 @@
-//! `init`, `serve`, `backup` and `restore`: the control plane itself.
+//! `init`, `setup-secret`, `serve`, `backup` and `restore`: the control plane itself.
 
 use std::{
     net::SocketAddr,
@@ -33,6 +33,13 @@ pub struct InitArgs {
     /// Keep intent in this PostgreSQL database, which several nodes can share [default: SQLite, in the folder]
     #[arg(long, env = "COOLMESH_DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct SetupSecretArgs {
+    /// The control plane's folder
+    #[arg(long, default_value = DEFAULT_DATA_DIR, value_name = "DIR")]
+    data_dir: PathBuf,
 }
 
 #[derive(clap::Args)]
@@ -100,6 +107,13 @@ pub struct ServeArgs {
 pub async fn init(args: InitArgs, context: &Context) -> anyhow::Result<()> {
     let made = coolmesh_control::init(&args.data_dir, args.database_url.as_deref()).await?;
     show(&made, &args.data_dir, "The control plane is ready for `coolmesh serve`.", context);
+    Ok(())
+}
+
+pub async fn setup_secret(args: SetupSecretArgs, context: &Context) -> anyhow::Result<()> {
+    let secret = coolmesh_control::setup_secret(&args.data_dir).await?;
+    context.console.note("give this to `coolmesh setup`, within an hour");
+    context.console.result(&json!({"secret": secret}), |_| secret.expose().into());
     Ok(())
 }
 

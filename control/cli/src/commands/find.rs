@@ -1,9 +1,9 @@
 //! From a name that a person typed to the one thing that it means.
 
 use anyhow::bail;
-use coolmesh_control::api::types::{Application, Environment, PrivateKey, Project, Server};
+use coolmesh_control::api::types::{Application, Cluster, Environment, PrivateKey, Project, Server};
 
-use crate::client::Client;
+use crate::client::{Client, with_query};
 
 #[derive(clap::Args)]
 pub struct AppArgs {
@@ -15,7 +15,12 @@ pub struct AppArgs {
 }
 
 pub async fn app(client: &Client, wanted: &AppArgs) -> anyhow::Result<Application> {
-    let mut apps: Vec<Application> = client.get("/applications").await?;
+    let mut apps: Vec<Application> =
+        client.get(&with_query("/applications", [("name", Some(wanted.app.clone()))])).await?;
+    // The whole list is read only for a uuid, or to say which apps there are.
+    if apps.is_empty() {
+        apps = client.get("/applications").await?;
+    }
     if let Some(name) = &wanted.environment {
         let environment = environment(client, name).await?;
         apps.retain(|app| app.environment_uuid == environment.uuid);
@@ -43,6 +48,17 @@ pub async fn project(client: &Client, name: &str) -> anyhow::Result<Project> {
     named(("project", name), client.get("/projects").await?, |it: &Project| {
         [it.name.clone(), it.uuid.to_string()]
     })
+}
+
+pub async fn cluster(client: &Client, name: &str) -> anyhow::Result<Cluster> {
+    named(("cluster", name), client.get("/clusters").await?, |it: &Cluster| {
+        [it.name.clone(), it.uuid.to_string()]
+    })
+}
+
+pub async fn environment_path(client: &Client, name: &str) -> anyhow::Result<String> {
+    let Environment { project_uuid, uuid, .. } = environment(client, name).await?;
+    Ok(format!("/projects/{project_uuid}/environments/{uuid}"))
 }
 
 pub async fn key(client: &Client, name: &str) -> anyhow::Result<PrivateKey> {

@@ -20,8 +20,17 @@ pub enum Command {
         /// The deployment's uuid
         deployment: Option<DeploymentId>,
     },
-    /// List what has happened to an app
-    Events(AppArgs),
+    /// List what has happened to an app, or to something else
+    Events {
+        #[command(flatten)]
+        resource: AppArgs,
+        /// What kind of thing is named
+        #[arg(long, default_value = "app", value_parser = ["app", "environment", "project", "server", "cluster"])]
+        of: String,
+        /// Print new events as they happen
+        #[arg(long, short)]
+        follow: bool,
+    },
 }
 
 pub async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
@@ -73,12 +82,38 @@ pub async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
                 },
             );
         }
-        Command::Events(app) => {
-            let events: Vec<Event> = client.get(&find::app_path(&client, &app, "events").await?).await?;
-            console.list(&events, &["TIME", "KIND", "WHAT"], |it| {
-                [&it.created_at, &it.kind, &it.message].map(Cell::plain).into()
-            });
-        }
+        Command::Events { resource, of, follow } => events(&client, &resource, &of, follow, context).await?,
     }
+    Ok(())
+}
+
+async fn events(
+    client: &Client,
+    resource: &AppArgs,
+    kind: &str,
+    follow: bool,
+    context: &Context,
+) -> anyhow::Result<()> {
+    let (name, console) = (&resource.app, &context.console);
+    let path = match kind {
+        "server" => format!("/servers/{}/events", find::server(client, name).await?.uuid),
+        "project" => format!("/projects/{}/events", find::project(client, name).await?.uuid),
+        "cluster" => format!("/clusters/{}/events", find::cluster(client, name).await?.uuid),
+        "environment" => find::environment_path(client, name).await? + "/events",
+        _ => find::app_path(client, resource, "events").await?,
+    };
+    if follow {
+        let print = |it: Event| {
+            let line = match console.json {
+                true => text::json(&serde_json::json!(it).to_string()),
+                false => text::line(&format!("{}  {}  {}", it.created_at, it.kind, it.message)),
+            };
+            console.pass((line + "\n").as_bytes(), false)
+        };
+        return client.follow(&format!("{path}/follow"), print).await;
+    }
+    console.list(&client.get::<Vec<Event>>(&path).await?, &["TIME", "KIND", "WHAT"], |it| {
+        [&it.created_at, &it.kind, &it.message].map(Cell::plain).into()
+    });
     Ok(())
 }

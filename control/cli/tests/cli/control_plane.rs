@@ -15,6 +15,11 @@ use crate::shell::Shell;
 
 /// Runs `init` and `serve`, and then `test` with the API's URL and its root token.
 async fn with_control_plane(test: impl AsyncFnOnce(String, String)) {
+    with_console(async |url, token, _| test(url, token).await).await;
+}
+
+/// The same, and with its data folder.
+pub async fn with_console(test: impl AsyncFnOnce(String, String, String)) {
     // A loopback address for this process and a port for this test, so that nothing else can take them.
     static PORT: AtomicU16 = AtomicU16::new(21_000);
     let address = Ipv4Addr::from_bits(0x7f80_0000 | std::process::id());
@@ -34,7 +39,7 @@ async fn with_control_plane(test: impl AsyncFnOnce(String, String)) {
         while tokio::net::TcpStream::connect(listen).await.is_err() {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        test(format!("http://{listen}"), token).await;
+        test(format!("http://{listen}"), token, dir.to_string()).await;
     };
     tokio::select! {
         ran = shell.run(&serve) => panic!("serve ended: {ran:?}"),

@@ -3,4 +3,5 @@
 
 mod control_plane;
 mod following;
+mod people;
 mod shell;

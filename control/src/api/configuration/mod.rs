@@ -72,6 +72,15 @@ pub fn write(spec: &Spec, settings: &Settings) -> Map<String, Value> {
     parts.filter_map(|part| part.as_object().cloned()).flatten().collect()
 }
 
+/// The part of what [`write`] gives that Coolify has under `settings`.
+pub fn nested(all: &Map<String, Value>) -> Map<String, Value> {
+    let is_nested =
+        |name: &str| name.starts_with("is_") || matches!(name, "docker_images_to_keep" | "stop_grace_period");
+    let own =
+        all.iter().filter(|(name, _)| is_nested(name)).map(|(name, value)| (name.clone(), value.clone()));
+    own.chain([("is_static".into(), (all["build_pack"] == "static").into())]).collect()
+}
+
 fn read_settings(fields: &mut Fields, settings: &mut Settings, spec: &Spec) {
     set(&mut settings.deploys_on_push, fields.flag("is_auto_deploy_enabled"));
     set(&mut settings.has_previews, fields.flag("is_preview_deployments_enabled"));

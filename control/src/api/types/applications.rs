@@ -11,13 +11,16 @@ use coolmesh_schema::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
-use super::{AppId, ClusterId, ConnectionId, DeploymentId, EnvironmentId, Plan, VariableId, VolumeId};
+use super::{
+    AppId, ClusterId, ConnectionId, DeploymentId, EnvironmentId, Plan, UploadId, VariableId, VolumeId,
+};
 
 /// Of a gzipped tar.
 pub const MAX_UPLOAD_BYTES: usize = 200 << 20;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct ApplicationSaved {
     pub uuid: AppId,
     pub created: bool,
@@ -29,7 +32,7 @@ pub struct ApplicationSaved {
     pub plan: Option<Plan>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Application {
     pub id: i64,
     pub uuid: AppId,
@@ -44,7 +47,11 @@ pub struct Application {
     pub command: Vec<String>,
     /// All else that can be saved, under the names that save it.
     #[serde(flatten)]
+    #[schema(value_type = std::collections::BTreeMap<String, Value>)]
     pub configuration: Map<String, Value>,
+    /// Those of them that Coolify's clients look for here.
+    #[schema(value_type = std::collections::BTreeMap<String, Value>)]
+    pub settings: Map<String, Value>,
     /// These two are set on a preview.
     pub parent_uuid: Option<AppId>,
     pub pull_request_id: Option<i64>,
@@ -54,9 +61,12 @@ pub struct Application {
     pub environment_id: i64,
     pub environment_uuid: EnvironmentId,
     pub cluster_uuid: ClusterId,
+    #[schema(value_type = Option<String>)]
     pub server_uuid: Option<HostId>,
+    #[schema(value_type = String)]
     pub namespace: Namespace,
     /// It answers to `<service>.<namespace>.coolify.internal`.
+    #[schema(value_type = String)]
     pub service: ServiceName,
     /// The number of the release that serves.
     pub release: Option<i64>,
@@ -66,15 +76,20 @@ pub struct Application {
     pub updated_at: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Replica {
+    #[schema(value_type = String)]
     pub container: ContainerName,
+    #[schema(value_type = String)]
     pub server_uuid: HostId,
     pub server_name: String,
+    #[schema(value_type = Option<String>)]
     pub region: Option<Region>,
+    #[schema(value_type = Option<String>)]
     pub address: Option<Ipv4Addr>,
     /// The container's state, `missing` if its host does not have it, or `unknown` if the host is down.
     pub state: String,
+    #[schema(value_type = Option<String>)]
     pub health: Option<Health>,
     pub restarts: u32,
     /// It is running, its probe passes and its host is alive.
@@ -82,14 +97,15 @@ pub struct Replica {
 }
 
 /// `logs` holds every replica's lines; with several replicas, each line starts with `[<container>] `.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Logs {
     pub logs: String,
     pub replicas: Vec<ReplicaLogs>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct ReplicaLogs {
+    #[schema(value_type = String)]
     pub container: ContainerName,
     pub server_name: String,
     pub logs: String,
@@ -97,15 +113,17 @@ pub struct ReplicaLogs {
     pub error: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct EnvironmentVariable {
     pub id: i64,
     pub uuid: VariableId,
     pub key: String,
     /// Absent without `read:sensitive`, and always with `is_shown_once`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
     pub value: Option<Secret>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
     pub real_value: Option<Secret>,
     pub is_literal: bool,
     pub is_multiline: bool,
@@ -119,8 +137,9 @@ pub struct EnvironmentVariable {
 }
 
 /// A line of a followed log.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct LogLine {
+    #[schema(value_type = String)]
     pub container: ContainerName,
     pub server_name: String,
     pub is_stderr: bool,
@@ -151,7 +170,7 @@ pub enum ExecOutput {
     Error(String),
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Volume {
     pub uuid: VolumeId,
     pub name: String,
@@ -159,21 +178,30 @@ pub struct Volume {
     /// Absent once the application has been deleted.
     pub application_uuid: Option<AppId>,
     pub application_name: Option<String>,
+    #[schema(value_type = String)]
     pub server_uuid: HostId,
     pub server_name: String,
     pub is_being_deleted: bool,
     pub created_at: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Connection {
     pub uuid: ConnectionId,
     pub target_uuid: AppId,
     pub target_name: String,
     /// The target's name in DNS.
     pub address: String,
+    #[schema(value_type = String)]
     pub protocol: RuleProtocol,
     /// With none, the target's own.
+    #[schema(value_type = Option<u16>)]
     pub port: Option<NonZeroU16>,
     pub created_at: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Uploaded {
+    pub uuid: UploadId,
+    pub bytes: usize,
 }

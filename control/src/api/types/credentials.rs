@@ -2,10 +2,11 @@
 
 use coolmesh_schema::secret::Secret;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{CertificateId, KeyId, RegistryId, TeamId};
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Registry {
     pub uuid: RegistryId,
     pub host: String,
@@ -13,7 +14,7 @@ pub struct Registry {
     pub updated_at: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct PrivateKey {
     pub id: i64,
     pub uuid: KeyId,
@@ -21,21 +22,24 @@ pub struct PrivateKey {
     pub name: String,
     pub description: Option<String>,
     pub public_key: Option<String>,
+    /// As `ssh-keygen -l` shows it.
+    pub fingerprint: Option<String>,
     /// Absent without `read:sensitive`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
     pub private_key: Option<Secret>,
     pub is_git_related: bool,
     pub created_at: String,
     pub updated_at: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Certificates {
     pub certificates: Vec<Certificate>,
     pub orders: Vec<Order>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Certificate {
     pub uuid: CertificateId,
     pub names: Vec<String>,
@@ -45,7 +49,7 @@ pub struct Certificate {
     pub renews_at: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Order {
     pub domain: String,
     /// Why the last attempt failed.

@@ -1,10 +1,11 @@
 //! Releases and deployments.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{AppId, DeploymentId, ReleaseId};
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Release {
     pub uuid: ReleaseId,
     pub number: i64,
@@ -24,12 +25,12 @@ pub struct Release {
 }
 
 /// The answer to `/deploy`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Deployments {
     pub deployments: Vec<Queued>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Queued {
     pub message: String,
     pub resource_uuid: AppId,
@@ -38,13 +39,13 @@ pub struct Queued {
 }
 
 /// An application's deployments, newest first.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct DeploymentPage {
     pub count: i64,
     pub deployments: Vec<Deployment>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Deployment {
     pub id: i64,
     pub deployment_uuid: DeploymentId,
@@ -148,7 +149,7 @@ impl Kind {
 }
 
 /// Where a deployment would put its replicas.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Plan {
     pub source: String,
     pub builds: bool,
@@ -158,7 +159,7 @@ pub struct Plan {
     pub problem: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct PlannedServer {
     pub name: String,
     pub region: String,
@@ -167,11 +168,18 @@ pub struct PlannedServer {
     pub obstacle: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Event {
     pub id: i64,
     pub kind: String,
     pub message: String,
     pub deployment_uuid: Option<DeploymentId>,
     pub created_at: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Cancelled {
+    pub message: String,
+    pub deployment_uuid: DeploymentId,
+    pub status: String,
 }

@@ -2,9 +2,10 @@
 
 /// An enum whose variants have the same names in JSON, in the database and for people.
 macro_rules! named {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident $text:literal,)* }) => {
+    // As a `literal`, the text would be hidden from utoipa, which would list the variants' own names.
+    ($(#[$doc:meta])* $name:ident { $($variant:ident $text:tt,)* }) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
         pub enum $name {
             $(#[serde(rename = $text)] $variant,)*
         }
@@ -19,9 +20,11 @@ macro_rules! named {
     };
 }
 
+mod access;
 mod applications;
 mod credentials;
 mod deployments;
+mod oversight;
 mod triggers;
 
 use std::collections::BTreeMap;
@@ -33,15 +36,17 @@ use coolmesh_schema::{
 };
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-pub use self::{applications::*, credentials::*, deployments::*, triggers::*};
+pub use self::{access::*, applications::*, credentials::*, deployments::*, oversight::*, triggers::*};
 pub use crate::ids::{
-    AppId, CertificateId, ClusterId, ConnectionId, DeploymentId, EnvironmentId, KeyId, ProjectId, RegistryId,
-    ReleaseId, RunId, ScheduleId, TeamId, UploadId, VariableId, VolumeId,
+    AppId, CertificateId, ChannelId, ClusterId, ConnectionId, DeploymentId, EnvironmentId, InvitationId,
+    KeyId, ProjectId, RegistryId, ReleaseId, RunId, ScheduleId, SessionId, TeamId, TokenId, UploadId, UserId,
+    VariableId, VolumeId,
 };
 
 /// Every error, and the answer to a request that has nothing else to say.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Message {
     pub message: String,
     /// With 422: what is wrong with each field.
@@ -49,7 +54,7 @@ pub struct Message {
     pub errors: BTreeMap<String, Vec<String>>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Team {
     pub id: TeamId,
     pub name: String,
@@ -59,7 +64,7 @@ pub struct Team {
     pub updated_at: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Project {
     pub id: i64,
     pub uuid: ProjectId,
@@ -68,7 +73,7 @@ pub struct Project {
     pub environments: Vec<Environment>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Environment {
     pub id: i64,
     pub uuid: EnvironmentId,
@@ -77,35 +82,48 @@ pub struct Environment {
     pub project_id: i64,
     pub project_uuid: ProjectId,
     pub cluster_uuid: ClusterId,
+    #[schema(value_type = String)]
     pub namespace: Namespace,
+    /// Only admins, and members with a grant on it, may do more than view it.
+    pub is_protected: bool,
     pub created_at: String,
     pub updated_at: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Cluster {
     pub id: i64,
     pub uuid: ClusterId,
     pub name: String,
+    #[schema(value_type = String)]
     pub pool: Ipv4Net,
     /// The prefix length of each server's share of the pool.
     pub subnet_prefix: u8,
     pub ca_fingerprint: String,
+    /// Its owner.
+    pub team_id: TeamId,
+    /// The other teams that may put environments in it. Each of those sees only itself here.
+    pub shared_with: Vec<TeamId>,
     pub created_at: String,
 }
 
 /// What one replica of a cluster's mesh knows.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct ClusterFacts {
     /// The host whose replica is followed. With none, the rest is what was last heard.
+    #[schema(value_type = Option<String>)]
     pub via: Option<HostId>,
     /// How long ago that replica last answered. It does so every second.
     pub age_ms: Option<u64>,
     /// How many writes it has heard of and not yet applied.
     pub lag: u64,
+    #[schema(value_type = Vec<Object>)]
     pub members: Vec<Member>,
+    #[schema(value_type = Vec<Object>)]
     pub hosts: Vec<Hosted<HostFact>>,
+    #[schema(value_type = Vec<Object>)]
     pub containers: Vec<Hosted<ContainerFact>>,
+    #[schema(value_type = Vec<Object>)]
     pub endpoints: Vec<Hosted<EndpointFact>>,
 }
 
@@ -135,16 +153,19 @@ pub struct NewServer {
     pub cluster_uuid: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct ServerAdded {
+    #[schema(value_type = String)]
     pub uuid: HostId,
+    #[schema(value_type = String)]
     pub join_token: Secret,
     pub expires_at: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Server {
     pub id: i64,
+    #[schema(value_type = String)]
     pub uuid: HostId,
     /// Its uuid, until it joins or is named.
     pub name: String,
@@ -153,8 +174,10 @@ pub struct Server {
     pub ip: String,
     pub proxy_type: String,
     pub cluster_uuid: ClusterId,
+    #[schema(value_type = String)]
     pub region: Region,
     pub labels: BTreeMap<String, String>,
+    #[schema(value_type = Option<String>)]
     pub subnet: Option<Ipv4Net>,
     pub joined: bool,
     /// It has a stream to Flux.
@@ -171,7 +194,7 @@ pub struct Server {
     pub updated_at: String,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, ToSchema)]
 pub struct ServerSettings {
     pub is_reachable: bool,
     /// It can be given replicas: connected, alive in the mesh, with a container runtime, and not cordoned.
@@ -191,7 +214,7 @@ named! {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Resource {
     pub id: i64,
     pub uuid: AppId,
@@ -244,21 +267,22 @@ named! {
 }
 
 /// What a server has yet to hand over.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Drain {
     pub duty: Duty,
     pub remaining: Vec<Remaining>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Remaining {
     pub application_uuid: AppId,
+    /// Of another team's, only that it is one.
     pub application_name: String,
     /// Why it cannot move; absent if it is about to.
     pub obstacle: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct ControlNode {
     /// Its enrolment listener, as `host:port`.
     pub address: String,
@@ -269,4 +293,17 @@ pub struct ControlNode {
     pub is_self: bool,
     /// The leader's.
     pub epoch: Option<u64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct ServerDomains {
+    pub ip: String,
+    pub domains: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct KeyRotated {
+    pub message: String,
+    /// How many were sealed anew.
+    pub secrets: usize,
 }

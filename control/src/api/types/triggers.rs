@@ -2,17 +2,19 @@
 
 use coolmesh_schema::secret::Secret;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{DeploymentId, RunId, ScheduleId};
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Webhook {
     /// From the root of the API's address.
     pub path: String,
+    #[schema(value_type = String)]
     pub secret: Secret,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Delivery {
     pub id: i64,
     pub forge: String,
@@ -34,7 +36,7 @@ named! {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct ScheduledTask {
     pub id: i64,
     pub uuid: ScheduleId,
@@ -50,7 +52,7 @@ pub struct ScheduledTask {
     pub updated_at: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Execution {
     pub uuid: RunId,
     pub status: RunStatus,

@@ -4,6 +4,7 @@
 //! sees no other cache's images, leaves nothing in the host's store but its result, and ends when it is killed.
 
 mod caches;
+mod egress;
 mod recipe;
 pub mod sandbox;
 mod site;
@@ -138,7 +139,17 @@ impl Builder {
     }
 
     async fn build(&self, site: &Site<'_>, slot: usize, request: &BuildsRun) -> Result<Built> {
-        let source::Fetched { commit, known_hosts } = source::fetch(site, &request.source).await?;
+        if let Some(egress) = &request.egress {
+            site.write(
+                egress::FILE,
+                egress::table(egress, self.containers.gateway()).as_bytes(),
+                User::Root,
+            )?;
+            let loaded = site.run(User::Root, "nft", &["--file".into(), site::inside(egress::FILE)]).await;
+            loaded.context("cannot keep the build from inner networks")?;
+        }
+        let source::Fetched { commit, known_hosts } =
+            source::fetch(site, &request.source, request.egress.is_some()).await?;
         let recipe = recipe::prepare(site, request).await?;
         for (name, content) in terms::files(request, &recipe, data_dir::read(terms::HOST_POLICY.as_ref())?)? {
             site.write(&name, content.as_bytes(), User::Root)?;

@@ -20,10 +20,11 @@ pub struct Fetched {
     pub known_hosts: String,
 }
 
-pub async fn fetch(site: &Site<'_>, source: &BuildSource) -> Result<Fetched> {
+pub async fn fetch(site: &Site<'_>, source: &BuildSource, is_guarded: bool) -> Result<Fetched> {
     match source {
         BuildSource::Git(git) => {
-            return check_out(site, git).await.with_context(|| format!("cannot fetch {}", git.url));
+            let hint = if is_guarded { " (a private address must be in allowed_networks)" } else { "" };
+            return check_out(site, git).await.with_context(|| format!("cannot fetch {}{hint}", git.url));
         }
         BuildSource::Input => {
             let args = ["--extract", "--gzip", "--file=-", "--directory", &inside(SOURCE)];

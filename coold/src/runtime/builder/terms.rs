@@ -88,6 +88,8 @@ pub fn build(
     args.extend(
         ["--network=host", "--format=docker", "--layers", "--force-rm", "--pull-always"].map(String::from),
     );
+    // A raw socket's packets pass no filter of the sandbox's.
+    args.push("--cap-drop=NET_RAW".into());
     let files = [("file", "Dockerfile"), ("ignorefile", "ignored"), ("authfile", "auth.json")];
     let files = files.into_iter().chain([("signature-policy", "policy.json"), ("iidfile", IMAGE_ID)]);
     args.extend(files.map(|(flag, name)| format!("--{flag}={}", inside(name))));
