@@ -20,6 +20,7 @@ mod http;
 mod identity;
 pub mod ids;
 mod lead;
+mod limiter;
 mod model;
 mod notify;
 pub mod planner;

@@ -168,7 +168,7 @@ fn infrastructure() -> Vec<Route> {
             .reads("cluster_uuid region expires_in:integer"),
         Route::new("GET /servers/{server} server.show", View, servers::show),
         Route::new("PATCH /servers/{server} server.update", Manage, servers::update).reads(servers::FIELDS),
-        Route::new("DELETE /servers/{server} server.delete", Manage, servers::remove),
+        Route::new("DELETE /servers/{server} server.delete", Manage, servers::remove).reads("force:boolean"),
         Route::new("GET /servers/{server}/resources server.resources", View, servers::resources),
         Route::new("GET /servers/{server}/domains server.domains", View, servers::domains),
         Route::new("GET /servers/{server}/events server.events", View, events::list),

@@ -93,7 +93,24 @@ pub async fn update(call: Call, mut fields: Fields) -> Result<Created<Server>> {
     Ok(Created(render(&call, server)))
 }
 
-pub async fn remove(call: Call, _: Fields) -> Result<Json<Message>> {
+/// With `force` it waits for nothing, since a stolen server could hold up a drain for ever.
+pub async fn remove(call: Call, mut fields: Fields) -> Result<Json<Message>> {
+    let is_forced = fields.flag("force").unwrap_or(false);
+    fields.finish()?;
+    if !is_forced {
+        await_empty(&call).await?;
+    }
+    let mut change = call.write().await?;
+    let server = find(&mut change).await?;
+    if !is_forced {
+        change.require_no_replicas(&server).await?;
+    }
+    change.remove_server(&server).await?;
+    change.commit(about(&server).noting("force", is_forced)).await?;
+    Ok(message("Server deleted."))
+}
+
+async fn await_empty(call: &Call) -> Result<()> {
     let mut rows = call.read().await?;
     let server = find(&mut rows).await?;
     rows.require_no_replicas(&server).await?;
@@ -111,10 +128,7 @@ pub async fn remove(call: Call, _: Fields) -> Result<Json<Message>> {
             server.name()
         )));
     }
-    let mut change = call.write().await?;
-    change.remove_server(&server).await?;
-    change.commit(about(&server)).await?;
-    Ok(message("Server deleted."))
+    Ok(())
 }
 
 pub async fn resources(call: Call, fields: Fields) -> Result<List<Resource>> {

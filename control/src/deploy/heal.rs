@@ -31,6 +31,8 @@ enum Wound {
     /// Its host no longer has it.
     Removed,
     Draining,
+    /// Its host was removed by force.
+    Evicted,
     Away(Standing),
     /// It is only reported: another host would run the same image.
     CrashLoop,
@@ -98,7 +100,8 @@ fn wounds(view: &View, serving: &Deployment) -> Wounds {
     let examine = |replica: &Placement| {
         let (host, standing) = (&replica.host, view.standing(&replica.host));
         let wound = match view.container(replica) {
-            _ if view.servers.get(host)?.duty == Duty::Draining => Wound::Draining,
+            _ if !view.servers.contains_key(host) => Wound::Evicted,
+            _ if view.servers[host].duty == Duty::Draining => Wound::Draining,
             _ if view.has_waited_for(host) && standing != Standing::Missing => Wound::Away(standing),
             _ if view.presence(host) != Presence::Reachable => return None,
             None => Wound::Removed,
@@ -124,6 +127,20 @@ async fn treat(
                 let listed = context.flux.call(host, &ContainersList {}, LIST_TIMEOUT).await;
                 if listed.is_ok_and(|listed| listed.iter().all(|it| it.name != *container)) {
                     causes.push(format!("{at} has been removed from {name}"));
+                }
+            }
+            Wound::Evicted => {
+                // A new leader's view may only have yet to hear of the server.
+                let removed = context.store.read().await?.removed_servers(&serving.cluster_uuid).await?;
+                let Some(server) = removed.iter().find(|it| it.uuid == *host) else { continue };
+                let cause = format!("{} has been removed", server.name());
+                if serving.spec.volumes.is_empty() {
+                    causes.push(cause);
+                } else {
+                    news.push((
+                        "heal.blocked",
+                        format!("{cause} with its volume; a deployment would start an empty one"),
+                    ));
                 }
             }
             Wound::Draining => causes.push(format!("{name} is being drained")),

@@ -1,6 +1,6 @@
 //! Answers join and renewal requests with a host's credentials.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Instant};
 
 use anyhow::Context as _;
 use coolmesh_schema::{
@@ -15,40 +15,48 @@ use time::OffsetDateTime;
 
 use crate::{
     api::types::MeshState,
+    clock::HOUR,
     error::{Error, Result},
     ids::random_text,
+    limiter::Limiter,
     model::{About, Actor},
     serve::Context,
     store::{Applicant, Cluster, Keys, Server, Tx},
 };
 
 const MAX_SEEDS: usize = 16;
+/// In an hour, from one address. A removed server goes on asking.
+const MAX_LOGGED_DENIALS: u32 = 10;
 
 pub struct Issuer {
     pub(super) context: Context,
     jwt_key: EncodingKey,
     flux_ca: String,
+    denials: Limiter,
 }
 
 impl Issuer {
     pub fn new(context: Context, keys: &Keys) -> anyhow::Result<Self> {
         let jwt_key =
             EncodingKey::from_ec_pem(keys.jwt.expose().as_bytes()).context("cannot read the JWT key")?;
-        Ok(Self { context, jwt_key, flux_ca: keys.flux_ca.certificate().into() })
+        Ok(Self { context, jwt_key, flux_ca: keys.flux_ca.certificate().into(), denials: Limiter::default() })
     }
 
-    pub(super) async fn join(&self, cluster: &Cluster, request: JoinRequest) -> Result<Enrolment> {
+    pub(super) async fn join(
+        &self,
+        cluster: &Cluster,
+        actor: &Actor,
+        request: JoinRequest,
+    ) -> Result<Enrolment> {
         let (csr, applicant) = applicant(&request.csr, request.mesh_address)?;
         let hostname: String =
             request.hostname.trim().chars().filter(|c| !c.is_control()).take(255).collect();
         let hostname = Some(hostname.as_str()).filter(|name| !name.is_empty());
         let mut tx = self.context.store.write().await?;
         let server = tx.join(cluster, &request.secret, hostname, &applicant).await?;
-        let (actor, about) = (
-            Actor::new("server", request.mesh_address.ip()),
-            About::new("server", &server.uuid, server.name()),
-        );
-        tx.audit(&actor, Some(server.team_id), "server.join", about).await?;
+        let about =
+            About::new("server", &server.uuid, server.name()).noting("mesh_address", request.mesh_address);
+        tx.audit(actor, Some(server.team_id), "server.join", about).await?;
         tx.add_event(server.uuid.as_str(), None, "server.join", "Joined the cluster").await?;
         let enrolment = self.issue(tx, cluster, &server, &csr).await?;
         tracing::info!("joined: {enrolment}");
@@ -60,6 +68,24 @@ impl Issuer {
         let mut tx = self.context.store.write().await?;
         let server = tx.renew(cluster, &request.host_id, &applicant).await?;
         self.issue(tx, cluster, &server, &csr).await
+    }
+
+    pub(super) async fn note_denial(
+        &self,
+        cluster: &Cluster,
+        actor: &Actor,
+        action: &str,
+        answer: Result<Enrolment>,
+    ) -> Result<Enrolment> {
+        if let Err(Error::Forbidden(reason)) = &answer
+            && self.denials.admit(&actor.address, MAX_LOGGED_DENIALS, HOUR, Instant::now()).is_ok()
+        {
+            let (mut tx, about) =
+                (self.context.store.write().await?, About::new("cluster", &cluster.uuid, &cluster.name));
+            tx.audit(actor, Some(cluster.team_id), action, about.denied(reason)).await?;
+            tx.commit().await?;
+        }
+        answer
     }
 
     /// Commits last, so that a token is not spent on a request that fails.

@@ -23,6 +23,7 @@ use crate::{
     error::{Error, Result},
     flux::{PEER_NAME, Relay},
     http,
+    model::Actor,
     store::Cluster,
 };
 
@@ -46,11 +47,16 @@ pub async fn listen(socket: TcpListener, issuer: Issuer, relay: Relay) {
 
 impl Listener {
     async fn answer(self: Arc<Self>, stream: TcpStream) {
+        let Ok(peer) = stream.peer_addr() else { return };
         match timeout(HANDSHAKE_DEADLINE, self.handshake(stream)).await {
             Ok(Ok(None)) => {}
             Ok(Ok(Some((stream, cluster)))) => {
                 let routes = Router::new().route(JOIN_PATH, post(join)).route(RENEW_PATH, post(renew));
-                let router = routes.fallback(async || Error::NotFound("Route")).with_state((self, cluster));
+                let router = routes.fallback(async || Error::NotFound("Route")).with_state((
+                    self,
+                    cluster,
+                    Actor::new("server", peer.ip().to_canonical()),
+                ));
                 let _ = timeout(CONNECTION_DEADLINE, http::answer(stream, router)).await;
             }
             Ok(Err(error)) => tracing::debug!("enrolment handshake failed: {error:#}"),
@@ -101,14 +107,16 @@ impl Leaves {
     }
 }
 
-type Dialled = State<(Arc<Listener>, Cluster)>;
+type Dialled = State<(Arc<Listener>, Cluster, Actor)>;
 
-async fn join(State((listener, cluster)): Dialled, body: Body) -> Result<Json<Enrolment>> {
-    listener.issuer.join(&cluster, read(body).await?).await.map(Json)
+async fn join(State((listener, cluster, actor)): Dialled, body: Body) -> Result<Json<Enrolment>> {
+    let answer = listener.issuer.join(&cluster, &actor, read(body).await?).await;
+    listener.issuer.note_denial(&cluster, &actor, "server.join", answer).await.map(Json)
 }
 
-async fn renew(State((listener, cluster)): Dialled, body: Body) -> Result<Json<Enrolment>> {
-    listener.issuer.renew(&cluster, read(body).await?).await.map(Json)
+async fn renew(State((listener, cluster, actor)): Dialled, body: Body) -> Result<Json<Enrolment>> {
+    let answer = listener.issuer.renew(&cluster, read(body).await?).await;
+    listener.issuer.note_denial(&cluster, &actor, "server.renew", answer).await.map(Json)
 }
 
 async fn read<T: DeserializeOwned>(body: Body) -> Result<T> {

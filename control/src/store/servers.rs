@@ -123,7 +123,6 @@ impl Tx {
 
     /// Its volumes stay on the machine, but no longer hold their applications to it.
     pub async fn remove_server(&mut self, server: &Server) -> Result<()> {
-        self.require_no_replicas(server).await?;
         self.run("DELETE FROM volumes WHERE server_uuid = $1", &[&server.uuid]).await?;
         let sql = "UPDATE servers SET removed_at = $1 WHERE uuid = $2";
         self.run(sql, &[&Timestamp::now(), &server.uuid]).await.map(drop)

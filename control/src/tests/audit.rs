@@ -109,7 +109,15 @@ async fn a_row_has_the_difference_and_denials_and_reads_have_rows_too() {
         assert!(row["action"] == "secret.read" && text(&row["changes"][shown]).starts_with("shown"), "{row}");
     }
     assert_eq!(column(&plane.get("/audit?actor=webhook").await, "resource_name"), ["web"]);
-    assert_eq!(column(&plane.get("/audit?actor=server").await, "resource_name"), ["one"]);
+    let token = plane.join_token(json!({})).await;
+    plane.sql("UPDATE servers SET join_expires_at = 1").await;
+    plane.join(&token, &coolmesh_schema::pki::generate_host_key().unwrap(), 1).await.unwrap_err();
+    let joins = plane.get("/audit?actor=server").await;
+    assert_eq!(
+        (column(&joins, "resource_name"), &joins[0]["is_denied"]),
+        (vec!["default".into(), "one".into()], &json!(true))
+    );
+    assert_eq!(column(&joins, "address"), ["127.0.0.1"; 2]);
 }
 
 #[tokio::test]

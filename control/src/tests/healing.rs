@@ -192,3 +192,21 @@ async fn a_drain_with_nowhere_to_go_says_why_and_moves_nothing() {
     assert!(plane.event(&app, "heal.blocked").await.starts_with("one is being drained, but"));
     assert_eq!(plane.hosts.in_dns(), [app.deployment_uuid.as_str()]);
 }
+
+#[tokio::test]
+async fn a_server_that_is_removed_by_force_has_its_replicas_replaced_but_no_volume_made_anew() {
+    let (plane, hosts) = Plane::with_hosts().await;
+    let web = plane.deploy(json!({})).await;
+    let db = plane.deploy(json!({"name": "db", "domains": "", "replicas": 1, "volumes": "data:/data"})).await;
+    let server = plane.replicas(&db).await[0]["server_uuid"].take();
+    let stolen = hosts.iter().find(|host| json!(host) == server).unwrap();
+    assert_eq!(plane.send(&format!("DELETE /servers/{stolen}"), "").await.0, 400);
+    plane.ok(&format!("DELETE /servers/{stolen}?force=true"), "").await;
+
+    plane.heals(&web, stolen).await;
+    assert!(plane.event(&web, "heal.started").await.ends_with("has been removed"));
+    assert!(plane.event(&db, "heal.blocked").await.contains("with its volume"));
+    assert_eq!(plane.get("/volumes").await, json!([]));
+    assert_eq!(plane.act(&db, "restart", json!({})).await.status, "finished");
+    plane.heals(&db, stolen).await;
+}

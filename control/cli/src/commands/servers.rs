@@ -67,6 +67,9 @@ pub enum Command {
     Remove {
         /// Its name or uuid
         server: String,
+        /// At once, whatever it runs: for one that is stolen or gone for good. Its volumes are given up
+        #[arg(long)]
+        force: bool,
     },
 }
 
@@ -104,9 +107,9 @@ pub async fn run(command: Option<Command>, context: &Context) -> anyhow::Result<
         Command::Drain { server, timeout } => {
             drain(&client, context, &server, Duration::from_secs(timeout)).await?
         }
-        Command::Remove { server } => {
+        Command::Remove { server, force } => {
             let server = find::server(&client, &server).await?;
-            client.delete(&format!("/servers/{}", server.uuid)).await?;
+            client.delete(&format!("/servers/{}?force={force}", server.uuid)).await?;
             console.result(&json!({"uuid": server.uuid, "name": server.name, "removed": true}), |palette| {
                 let next =
                     if server.joined { " To clean up the machine, run `coold leave` on it." } else { "" };

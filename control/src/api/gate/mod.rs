@@ -3,7 +3,6 @@
 
 mod answer;
 mod call;
-mod limiter;
 mod principal;
 mod route;
 mod rows;
@@ -21,7 +20,6 @@ use coolmesh_schema::pki::Fingerprint;
 pub use self::{
     answer::{Answer, Created, Lines, List, Redirect, Saved, Shape, Upgrade, WithCookie, cookie},
     call::Call,
-    limiter::Limiter,
     principal::{Credential, Principal},
     route::{Handler, Route},
     rows::{Change, Rows},
@@ -32,6 +30,7 @@ use crate::{
     clock::Timestamp,
     error::{Error, Result},
     http::read_body,
+    limiter::Limiter,
     model::{About, Need},
     serve::Context,
     store::Replay,
