@@ -1,7 +1,7 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use coolmesh_lab::Manifest;
+use coolmesh_lab::{Manifest, Service};
 use serde_json::json;
 
 use super::Setup;
@@ -17,6 +17,8 @@ const REQUESTS: usize = 300;
 pub fn run(setup: &Setup) -> Result<Vec<Check>> {
     let many = setup.sizes.listed;
     let [few, all] = setup.coolmesh(1, |cluster| {
+        // A mesh-only lab stops it once the hosts have joined.
+        cluster.lab.start(Service::ControlPlane)?;
         let lab = cluster.lab.manifest()?;
         let mut ids = Vec::new();
         Ok([fill_and_list(&lab, &mut ids, FEW)?, fill_and_list(&lab, &mut ids, many)?])

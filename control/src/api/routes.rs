@@ -231,7 +231,7 @@ fn values() -> Vec<Route> {
     vec![
         Route::new("GET /team/envs variable.list", View, variables::list),
         Route::new("POST /team/envs variable.create", Manage, variables::create).reads(variables::FIELDS),
-        Route::new("PATCH /team/envs/{variable} variable.update", Manage, variables::update)
+        Route::new("PATCH /team/envs/{variable} variable.update", Manage, variables::update_shared)
             .reads(variables::FIELDS),
         Route::new("PATCH /team/envs/bulk variable.save_many", Manage, variables::bulk)
             .reads("data!:object[]"),
@@ -239,8 +239,12 @@ fn values() -> Vec<Route> {
         Route::new("GET /projects/{project}/envs variable.list", View, variables::list),
         Route::new("POST /projects/{project}/envs variable.create", Configure, variables::create)
             .reads(variables::FIELDS),
-        Route::new("PATCH /projects/{project}/envs/{variable} variable.update", Configure, variables::update)
-            .reads(variables::FIELDS),
+        Route::new(
+            "PATCH /projects/{project}/envs/{variable} variable.update",
+            Configure,
+            variables::update_shared,
+        )
+        .reads(variables::FIELDS),
         Route::new("PATCH /projects/{project}/envs/bulk variable.save_many", Configure, variables::bulk)
             .reads("data!:object[]"),
         Route::new(
@@ -262,7 +266,7 @@ fn values() -> Vec<Route> {
         Route::new(
             "PATCH /projects/{project}/environments/{environment}/envs/{variable} variable.update",
             Configure,
-            variables::update,
+            variables::update_shared,
         )
         .reads(variables::FIELDS),
         Route::new(

@@ -49,7 +49,12 @@ pub async fn create(call: Call, fields: Fields) -> Result<Created<EnvironmentVar
     set_one(&call, fields, false).await
 }
 
-/// By its key or, as Coolify has it for shared ones, by the id in the path.
+/// Coolify names a shared one by the id in the path, and answers with another status.
+pub async fn update_shared(call: Call, fields: Fields) -> Result<Json<EnvironmentVariable>> {
+    Ok(Json(update(call, fields).await?.0))
+}
+
+/// By its key.
 pub async fn update(call: Call, fields: Fields) -> Result<Created<EnvironmentVariable>> {
     set_one(&call, fields, true).await
 }

@@ -97,7 +97,23 @@ fn two_teams_on_one_host_have_nothing_of_each_others() -> Result<()> {
         }
         // So it was the login that it lacked.
         log_in_to_the_registry(guest)?;
-        guest.cli(&deploy(&format!("--name allowed --image {by_digest}"))).map(drop)
+        guest.cli(&deploy(&format!("--name allowed --image {by_digest}")))?;
+        a_terminal_ends_with_its_users_rights(owner, guest)
+    })
+}
+
+fn a_terminal_ends_with_its_users_rights(owner: &Scene, guest: &Scene) -> Result<()> {
+    let runs = |count: &str| {
+        until("the command's state", || {
+            Ok(owner.shell(HOST, "pgrep -cxf 'sleep 987' || true")?.trim() == count)
+        })
+    };
+    std::thread::scope(|scope| {
+        let terminal = scope.spawn(|| guest.refuses("exec web -- sleep 987", "Unauthenticated"));
+        runs("1")?;
+        owner.cli("users set guest@example.test --disabled true")?;
+        terminal.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        runs("0")
     })
 }
 

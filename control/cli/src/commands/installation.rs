@@ -37,6 +37,9 @@ pub struct SettingsArgs {
     smtp_url_file: Option<PathBuf>,
     #[arg(long, value_name = "EMAIL")]
     mail_from: Option<String>,
+    /// Forget the mail server
+    #[arg(long, conflicts_with_all = ["smtp_url_file", "mail_from"])]
+    no_mail: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -104,7 +107,7 @@ pub async fn settings(args: SettingsArgs, context: &Context) -> anyhow::Result<(
     let changes = given(json!({
         "public_url": args.public_url, "retention_days": args.retention_days, "requests_per_minute": args.requests_per_minute,
         "allowed_networks": args.allowed_networks, "trusted_proxies": args.trusted_proxies, "mail_from": args.mail_from,
-        "smtp_url": args.smtp_url_file.as_deref().map(files::read_text).transpose()?,
+        "smtp_url": secret(args.smtp_url_file)?.or(args.no_mail.then(String::new)),
     }));
     let path = "/installation/settings";
     let settings: Settings =
@@ -178,7 +181,7 @@ pub async fn sso(command: Option<Sso>, context: &Context) -> anyhow::Result<()> 
         Sso::Set { name, kind, issuer, client_id, client_secret_file, scopes, groups_claim, groups } => {
             let body = json!({
                 "name": name, "kind": kind, "issuer": issuer, "client_id": client_id, "scopes": scopes, "groups": groups,
-                "groups_claim": groups_claim, "client_secret": client_secret_file.as_deref().map(files::read_text).transpose()?,
+                "groups_claim": groups_claim, "client_secret": secret(client_secret_file)?,
             });
             let saved: Provider = client.post(path, &given(body)).await?;
             let base = client.get::<Settings>("/installation/settings").await?.public_url.unwrap_or_default();
@@ -197,6 +200,14 @@ pub async fn sso(command: Option<Sso>, context: &Context) -> anyhow::Result<()> 
         }
     }
     Ok(())
+}
+
+/// An empty file is what a failed export leaves, and must not pass for "none" or "as before".
+fn secret(file: Option<PathBuf>) -> anyhow::Result<Option<String>> {
+    let Some(file) = file else { return Ok(None) };
+    let text = files::read_text(&file)?;
+    anyhow::ensure!(!text.trim().is_empty(), "{} is empty", file.display());
+    Ok(Some(text))
 }
 
 /// A group's name may itself hold `=`, as LDAP's do.

@@ -76,6 +76,10 @@ async fn an_administrator_sets_up_teams_providers_and_channels_and_lets_a_user_b
         let settings = shell.json(&format!("settings {flags}")).await;
         assert_eq!(json!([settings["public_url"], settings["allowed_networks"], settings["smtp_host"]]), json!([url, ["10.0.0.0/8"], "127.0.0.1"]));
 
+        std::fs::write(&smtp, "").unwrap();
+        shell.is_refused(&format!("settings --smtp-url-file {smtp}"), "is empty").await;
+        assert_eq!(shell.json("settings --no-mail").await["smtp_host"], Value::Null);
+
         let team = shell.json("teams create Shop").await["id"].take();
         assert_eq!(shell.json(&format!("clusters share default {team}")).await[0]["shared_with"], json!([team]));
         let flags = format!("--kind github --client-id id --client-secret-file {secret} --group cn=ops={team}:admin");
