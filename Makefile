@@ -9,7 +9,7 @@ ROOT := scripts/as-root
 CARGO_TEST = $(CARGO) test --locked --workspace --no-fail-fast \
 	--config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/test-runner"]'
 
-.PHONY: build up down test test-podman5 lab lab-down lint bench chaos
+.PHONY: build up down test test-engines test-podman5 lab lab-down lint bench chaos
 
 # Release binaries: coolmesh, flux, coold, lab and bench.
 build:
@@ -30,8 +30,15 @@ down:
 test:
 	@scripts/packages build run lab
 	@scripts/test-tools "$(COOLMESH_TEST_TOOLS)"
+	@scripts/conda-tools "$(COOLMESH_TEST_TOOLS)/conda" seaweedfs age
 	$(CARGO_TEST) -- $(TEST)
-	COOLMESH_TEST_DATABASE=postgres $(CARGO_TEST) --lib -- $(or $(TEST),tests::store:: tests::access:: tests::api:: tests::audit:: tests::people:: tests::conventions::)
+	COOLMESH_TEST_DATABASE=postgres $(CARGO_TEST) --lib -- $(or $(TEST),tests::store:: tests::access:: tests::api:: tests::audit:: tests::people:: tests::conventions:: tests::stacks:: tests::databases::)
+
+# The engines that `test` leaves out, for their size.
+test-engines:
+	@scripts/packages build run lab engines
+	@scripts/conda-tools "$(COOLMESH_TEST_TOOLS)/conda" mongodb mongo-tools mysql-client mysql-server valkey-server
+	$(CARGO_TEST) --test e2e -- --ignored apps::databases
 
 # The end-to-end tests that lean most on Podman, again on conda-forge's 5.x.
 test-podman5:

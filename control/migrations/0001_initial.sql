@@ -259,13 +259,54 @@ CREATE TABLE environments (
     name TEXT NOT NULL,
     description TEXT,
     namespace TEXT NOT NULL,
-    -- It was made for one preview, and is in no list.
-    is_preview BIGINT NOT NULL,
+    -- It was made for one preview or one stack, and is in no list.
+    is_hidden BIGINT NOT NULL,
     is_protected BIGINT NOT NULL,
     created_at BIGINT NOT NULL,
     updated_at BIGINT NOT NULL,
     UNIQUE (project_uuid, name),
     UNIQUE (cluster_uuid, namespace)
+);
+
+-- A compose stack or, with an engine, a database. Its services are applications in an environment of its own.
+CREATE TABLE stacks (
+    uuid TEXT PRIMARY KEY,
+    id BIGINT NOT NULL UNIQUE,
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    environment_uuid TEXT NOT NULL REFERENCES environments (uuid),
+    own_environment_uuid TEXT NOT NULL REFERENCES environments (uuid),
+    name TEXT NOT NULL,
+    description TEXT,
+    engine TEXT,
+    server_uuid TEXT,
+    source_sealed TEXT NOT NULL,
+    -- The number of the revision that was last deployed.
+    revision BIGINT,
+    created_at BIGINT NOT NULL,
+    updated_at BIGINT NOT NULL,
+    UNIQUE (environment_uuid, name)
+);
+
+-- A stack's files and services as they were deployed, with the release of each service.
+CREATE TABLE revisions (
+    uuid TEXT PRIMARY KEY,
+    stack_uuid TEXT NOT NULL REFERENCES stacks (uuid) ON DELETE CASCADE,
+    number BIGINT NOT NULL,
+    -- Where a rollback from it leads.
+    previous BIGINT,
+    content_sealed TEXT NOT NULL,
+    releases_json TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    UNIQUE (stack_uuid, number)
+);
+
+CREATE TABLE templates (
+    uuid TEXT PRIMARY KEY,
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    name TEXT NOT NULL,
+    description TEXT NOT NULL,
+    text_sealed TEXT NOT NULL,
+    UNIQUE (team_id, name)
 );
 
 CREATE TABLE applications (
@@ -282,6 +323,7 @@ CREATE TABLE applications (
     -- On a preview: the application, and the pull request, that it is of.
     parent_uuid TEXT REFERENCES applications (uuid),
     pull_request BIGINT,
+    stack_uuid TEXT REFERENCES stacks (uuid),
     -- The deployment whose containers take its traffic.
     serving_uuid TEXT,
     -- The release that serves, or that served until the application was stopped.
@@ -292,6 +334,7 @@ CREATE TABLE applications (
     UNIQUE (environment_uuid, service)
 );
 CREATE INDEX applications_by_team ON applications (team_id, id);
+CREATE INDEX applications_by_stack ON applications (stack_uuid);
 CREATE UNIQUE INDEX previews ON applications (parent_uuid, pull_request);
 
 -- An application holds the routes of its spec, of its serving release and of its unfinished deployments.
@@ -305,7 +348,7 @@ CREATE TABLE domains (
 );
 CREATE INDEX domains_by_application ON domains (application_uuid);
 
--- `scope` names the owner. Its id is also in one of the four columns that follow, so that the row goes with it.
+-- `scope` names the owner. Its id is also in one of the five columns that follow, so that the row goes with it.
 CREATE TABLE variables (
     uuid TEXT PRIMARY KEY,
     id BIGINT NOT NULL UNIQUE,
@@ -314,6 +357,7 @@ CREATE TABLE variables (
     project_uuid TEXT REFERENCES projects (uuid) ON DELETE CASCADE,
     environment_uuid TEXT REFERENCES environments (uuid) ON DELETE CASCADE,
     application_uuid TEXT REFERENCES applications (uuid) ON DELETE CASCADE,
+    stack_uuid TEXT REFERENCES stacks (uuid) ON DELETE CASCADE,
     name TEXT NOT NULL,
     value_sealed TEXT NOT NULL,
     is_literal BIGINT NOT NULL,
@@ -336,12 +380,13 @@ CREATE TABLE registries (
     UNIQUE (team_id, host)
 );
 
--- One server's copy of one of an application's volumes. It outlives the application.
+-- One server's copy of a volume of an application or of a stack. It outlives its owner.
 CREATE TABLE volumes (
     uuid TEXT PRIMARY KEY,
     id BIGINT NOT NULL UNIQUE,
     team_id BIGINT NOT NULL REFERENCES teams (id),
     application_uuid TEXT REFERENCES applications (uuid) ON DELETE SET NULL,
+    stack_uuid TEXT REFERENCES stacks (uuid) ON DELETE SET NULL,
     server_uuid TEXT NOT NULL REFERENCES servers (uuid),
     name TEXT NOT NULL,
     name_on_host TEXT NOT NULL,
@@ -350,6 +395,7 @@ CREATE TABLE volumes (
     created_at BIGINT NOT NULL
 );
 CREATE INDEX volumes_by_application ON volumes (application_uuid);
+CREATE INDEX volumes_by_stack ON volumes (stack_uuid);
 
 CREATE TABLE connections (
     uuid TEXT PRIMARY KEY,
@@ -359,6 +405,8 @@ CREATE TABLE connections (
     protocol TEXT NOT NULL,
     -- With none, the target's own port.
     port BIGINT,
+    -- On a link to a database: the variable that was given its URL.
+    variable TEXT,
     created_at BIGINT NOT NULL
 );
 CREATE INDEX connections_by_source ON connections (source_uuid);
@@ -416,6 +464,16 @@ CREATE TABLE deployments (
 CREATE INDEX deployments_by_application ON deployments (application_uuid, id);
 CREATE INDEX deployments_by_release ON deployments (release_uuid);
 CREATE INDEX deployments_by_end ON deployments (finished_at);
+
+-- A deployment's turn comes only when those that it awaits have ended.
+CREATE TABLE deployment_waits (
+    deployment_uuid TEXT NOT NULL REFERENCES deployments (uuid) ON DELETE CASCADE,
+    awaited_uuid TEXT NOT NULL REFERENCES deployments (uuid) ON DELETE CASCADE,
+    -- It fails if that one does.
+    is_required BIGINT NOT NULL,
+    PRIMARY KEY (deployment_uuid, awaited_uuid)
+);
+CREATE INDEX deployment_waits_by_awaited ON deployment_waits (awaited_uuid);
 
 CREATE TABLE deployment_logs (
     deployment_uuid TEXT NOT NULL REFERENCES deployments (uuid) ON DELETE CASCADE,
@@ -543,3 +601,74 @@ CREATE TABLE runs (
 );
 CREATE INDEX runs_by_schedule ON runs (schedule_uuid, id);
 CREATE INDEX runs_by_end ON runs (finished_at);
+
+-- Where backups go. The sealed part also has the key that they are encrypted to.
+CREATE TABLE storages (
+    uuid TEXT PRIMARY KEY,
+    id BIGINT NOT NULL UNIQUE,
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    name TEXT NOT NULL,
+    access_sealed TEXT NOT NULL,
+    UNIQUE (team_id, name)
+);
+
+CREATE TABLE backup_schedules (
+    uuid TEXT PRIMARY KEY,
+    id BIGINT NOT NULL UNIQUE,
+    application_uuid TEXT NOT NULL REFERENCES applications (uuid) ON DELETE CASCADE,
+    storage_uuid TEXT NOT NULL REFERENCES storages (uuid),
+    policy_json TEXT NOT NULL,
+    -- Absent while it is disabled.
+    next_at BIGINT,
+    -- The first of its times that no verified backup has yet made good.
+    owed_at BIGINT,
+    created_at BIGINT NOT NULL
+);
+CREATE INDEX backup_schedules_by_application ON backup_schedules (application_uuid);
+
+-- It outlives its schedule and its application.
+CREATE TABLE backups (
+    uuid TEXT PRIMARY KEY,
+    id BIGINT NOT NULL UNIQUE,
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    schedule_uuid TEXT REFERENCES backup_schedules (uuid) ON DELETE SET NULL,
+    application_uuid TEXT REFERENCES applications (uuid) ON DELETE SET NULL,
+    application_name TEXT NOT NULL,
+    image TEXT,
+    -- The environment that decides who may have it.
+    home_uuid TEXT REFERENCES environments (uuid) ON DELETE SET NULL,
+    storage_uuid TEXT NOT NULL REFERENCES storages (uuid),
+    policy_json TEXT NOT NULL,
+    object TEXT NOT NULL,
+    status TEXT NOT NULL,
+    message TEXT NOT NULL,
+    -- Null until the stored copy has been verified.
+    stored_json TEXT NOT NULL,
+    -- It is to be deleted. The row goes once the storage has done it.
+    is_doomed BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    finished_at BIGINT
+);
+CREATE INDEX backups_by_team ON backups (team_id, id);
+CREATE INDEX backups_by_schedule ON backups (schedule_uuid, id);
+CREATE INDEX backups_by_end ON backups (finished_at);
+
+-- A restore, or a move of volumes.
+CREATE TABLE transfers (
+    uuid TEXT PRIMARY KEY,
+    id BIGINT NOT NULL UNIQUE,
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    -- The uuid of the stack, or else of the application, whose data it changes.
+    owner TEXT NOT NULL,
+    home_uuid TEXT REFERENCES environments (uuid) ON DELETE SET NULL,
+    backup_uuid TEXT REFERENCES backups (uuid) ON DELETE SET NULL,
+    work_json TEXT NOT NULL,
+    -- Its owner's deployments wait for it.
+    is_exclusive BIGINT NOT NULL,
+    status TEXT NOT NULL,
+    message TEXT NOT NULL,
+    deadline_at BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    finished_at BIGINT
+);
+CREATE INDEX transfers_by_end ON transfers (finished_at);

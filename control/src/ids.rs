@@ -51,6 +51,12 @@ ids! {
     InvitationId "invitation id",
     ChannelId "channel id",
     LetterId "letter id",
+    StackId "service id",
+    TemplateId "template id",
+    StorageId "storage id",
+    BackupScheduleId "backup schedule id",
+    BackupId "backup id",
+    TransferId "transfer id",
 }
 
 macro_rules! numbers {

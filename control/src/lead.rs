@@ -91,6 +91,7 @@ impl Candidate {
         controllers.spawn(schedule::run_schedules(context.clone()));
         controllers.spawn(acme::keep_certificates(context.clone(), self.acme.clone()));
         controllers.spawn(fleet::reclaim(context.clone()));
+        controllers.spawn(crate::data::run(context.clone()));
         controllers.spawn(notify::deliver(context.clone()));
         controllers.spawn(notify::raise_alarms(context.clone()));
         controllers.spawn(housekeeping::prune(context.clone()));

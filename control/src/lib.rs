@@ -7,6 +7,8 @@ mod acme;
 pub mod api;
 mod backup;
 mod clock;
+pub mod compose;
+mod data;
 mod deploy;
 mod drivers;
 mod enrol;

@@ -41,8 +41,7 @@ pub async fn begin(fleet: &Fleet, tx: &mut Tx, schedule: &Schedule) -> Result<Ru
             // With volumes there is one place where the data is, whether or not that can be reached.
             let hosts = serving.plan.iter().map(|replica| &replica.host);
             let is_away = |host: &&_| {
-                serving.spec.volumes.is_empty()
-                    && fleet.view(&app.cluster_uuid).read(|view| !view.is_usable(host))
+                !serving.spec.has_data() && fleet.view(&app.cluster_uuid).read(|view| !view.is_usable(host))
             };
             let job = |host: &coolmesh_schema::names::HostId| Job {
                 placement: Placement {

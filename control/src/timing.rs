@@ -26,6 +26,8 @@ pub struct Timing {
     pub drain: Duration,
     /// How long a container with no probe must stay up to count as healthy.
     pub settle: Duration,
+    /// How long a stack's service may keep exiting while it starts, as it may be waiting for another.
+    pub crashing: Duration,
     /// How long a deployment waits for its certificates.
     pub certificate: Duration,
     /// Between looks for hosts whose disks are filling up.
@@ -46,6 +48,7 @@ impl Default for Timing {
             grace: Duration::from_secs(10),
             drain: Duration::from_secs(2),
             settle: Duration::from_secs(2),
+            crashing: Duration::from_secs(90),
             certificate: Duration::from_secs(30),
             collection: Duration::from_secs(10),
             placing: Duration::from_secs(60),
@@ -69,6 +72,7 @@ impl Timing {
             State::Building => {
                 self.step + 2 * spec.source.build().map_or(Duration::ZERO, |build| build.timeout())
             }
+            State::Starting if spec.life() == crate::model::Life::Job => self.step + spec.command_timeout(),
             State::Starting => self.step + stopping + command(Hook::Pre),
             State::Cleanup => self.step + stopping + command(Hook::Post),
             State::Rollback => self.step + stopping + earlier.health_deadline(),

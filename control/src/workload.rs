@@ -5,9 +5,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use coolmesh_schema::{
     facts::ContainerState,
-    primitives::{
-        ContainersCreate, ContainersList, ContainersLogs, ContainersStart, EnvVar, Primitive, RestartPolicy,
-    },
+    primitives::{ContainersCreate, ContainersList, ContainersLogs, ContainersStart, EnvVar, Primitive},
 };
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -35,10 +33,7 @@ impl Workload<'_> {
     pub fn replica(&self, placement: &Placement) -> Result<ContainersCreate> {
         let Deployment { application_uuid, spec, .. } = self.deployment;
         let mut request = self.container(placement)?;
-        request.command = spec.command.clone();
-        request.restart_policy = RestartPolicy::UnlessStopped;
-        request.health_check = spec.health_check();
-        request.ports = spec.published.iter().map(|port| port.mapping()).collect();
+        spec.equip(self.env, &mut request);
         request.labels.insert(APP_LABEL.into(), application_uuid.to_string());
         Ok(request)
     }
@@ -55,12 +50,18 @@ impl Workload<'_> {
         request.env = self.variables();
         request.networks = vec![namespace.network_name()];
         request.limits = spec.limits.into();
+        let on_host = |name: &str| {
+            let volume = self.volumes.iter().find(|it| (&it.server_uuid, it.name.as_str()) == (host, name));
+            volume.map(|it| &it.name_on_host).with_context(|| format!("the volume {name} is being deleted"))
+        };
         for mount in &spec.volumes {
-            let volume = self.volumes.iter().find(|it| (&it.server_uuid, &it.name) == (host, &mount.name));
-            let volume = volume.with_context(|| format!("the volume {} is being deleted", mount.name))?;
-            request.volumes.push(
-                format!("{}:{}", volume.name_on_host, mount.path).try_into().map_err(anyhow::Error::new)?,
-            );
+            request
+                .volumes
+                .push(mount.of(on_host(mount.name.as_str())?.as_str()).map_err(anyhow::Error::new)?);
+        }
+        self.env.container.iter().for_each(|container| container.apply(&mut request));
+        for keeper in request.files.iter_mut().filter_map(|file| file.kept_in.as_mut()) {
+            *keeper = on_host(keeper.as_str())?.clone();
         }
         let labels = [(DEPLOYMENT_LABEL, uuid.to_string()), (GRACE_LABEL, spec.stop_grace_secs.to_string())];
         request.labels = labels.map(|(key, value)| (key.into(), value)).into();
@@ -70,7 +71,12 @@ impl Workload<'_> {
     /// What was built is also told its port and its commit, unless the user says otherwise.
     fn variables(&self) -> Vec<EnvVar> {
         let (Deployment { spec, artifact, .. }, own) = (self.deployment, &self.env.variables);
-        let port = spec.source.build().and(spec.port()).map(|port| ("PORT", port.to_string()));
+        let port = spec
+            .source
+            .build()
+            .filter(|_| spec.stacked.is_none())
+            .and(spec.port())
+            .map(|port| ("PORT", port.to_string()));
         let added = port
             .into_iter()
             .chain(artifact.commit_id.as_ref().map(|commit| ("SOURCE_COMMIT", commit.to_string())));

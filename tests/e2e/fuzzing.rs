@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use coolmesh_lab::{CONTROL, Options, Run};
 use serde_json::{Value, json};
 
-use crate::scene::{Scene, in_lab, repository};
+use crate::scene::{Scene, in_lab, tools};
 
 /// Streams have no end, and the settings, like what deletes, could spoil the rest of the run.
 const LAST: &str = r"/follow$|^/installation/settings$";
@@ -54,7 +54,7 @@ fn schemathesis_finds_no_server_error_and_no_answer_that_the_document_lacks() ->
         scene.deploy("fuzzed")?;
         scene.json(&["settings", "--trusted-proxies", "198.51.100.0/24"])?;
         fs::write(scene.path(CONTROL, "/var/lib/openapi.json")?, document(scene)?.to_string())?;
-        let tools = env::var_os("COOLMESH_TEST_TOOLS").map_or(repository()?.join("target/tools"), Into::into);
+        let tools = tools()?;
         let effort = env::var("FUZZ").unwrap_or("--phases fuzzing --max-examples 8 --seed 1".into());
         let script = format!(
             r#"cd /var/lib; nice "$0" run openapi.json --url "$COOLMESH_URL/api/v1" -H "Authorization: Bearer $COOLMESH_TOKEN" \

@@ -110,6 +110,15 @@ pub fn repository() -> Result<&'static Path> {
     folders.find(|dir| dir.join("Cargo.lock").exists()).context("the tests are not in a checkout")
 }
 
+/// Where `make test` puts what Debian lacks.
+pub fn tools() -> Result<PathBuf> {
+    Ok(env::var_os("COOLMESH_TEST_TOOLS").map_or(repository()?.join("target/tools"), Into::into))
+}
+
+pub fn conda() -> Result<PathBuf> {
+    Ok(tools()?.join("conda"))
+}
+
 pub fn eventually<T>(what: &str, attempt: impl FnMut() -> Result<T>) -> Result<T> {
     wait::until(what, PATIENCE, attempt)
 }

@@ -73,7 +73,7 @@ pub fn program(name: &str, package: &str) -> Result<PathBuf> {
     })
 }
 
-fn web() -> Result<Image> {
+pub(crate) fn web() -> Result<Image> {
     let command = ["httpd", "-f", "-v", "-p", "0.0.0.0:80", "-h", "/www"];
     let mut image =
         Image::new(json!({"Env": ["PATH=/bin"], "Cmd": command, "ExposedPorts": {"80/tcp": {}}}))?;
@@ -107,33 +107,57 @@ fn caddy() -> Result<Image> {
 }
 
 /// An OCI image of one layer, left uncompressed as it never leaves the machine.
-struct Image {
-    config: Value,
+pub(crate) struct Image {
+    pub config: Value,
     layer: tar::Builder<Vec<u8>>,
+    paths: std::collections::HashSet<String>,
 }
 
 impl Image {
     fn new(config: Value) -> Result<Self> {
         let mut layer = tar::Builder::new(Vec::new());
         layer.append_data(&mut header(EntryType::Directory, 0o1777, 0), "tmp", io::empty())?;
-        Ok(Self { config, layer })
+        Ok(Self { config, layer, paths: Default::default() })
     }
 
-    fn add(&mut self, path: &str, mode: u32, bytes: &[u8]) -> Result<()> {
+    /// Everybody may write to it.
+    pub fn add_folder(&mut self, path: &str) -> Result<()> {
+        Ok(self.layer.append_data(&mut header(EntryType::Directory, 0o777, 0), path, io::empty())?)
+    }
+
+    /// At the path that it has on this machine.
+    pub fn add_tree(&mut self, source: &str) -> Result<()> {
+        self.layer.append_dir_all(&source[1..], source).with_context(|| format!("cannot add {source}"))
+    }
+
+    /// The first at a path stays.
+    pub fn add(&mut self, path: &str, mode: u32, bytes: &[u8]) -> Result<()> {
+        if !self.paths.insert(path.into()) {
+            return Ok(());
+        }
         Ok(self.layer.append_data(&mut header(EntryType::Regular, mode, bytes.len()), path, bytes)?)
     }
 
     /// Adds a program with the libraries that it loads. `ldd` lists none for a static one.
-    fn add_program(&mut self, path: &str, source: &Path) -> Result<()> {
-        self.add(path, 0o755, &fs::read(source)?)?;
+    pub fn add_program(&mut self, path: &str, source: &Path) -> Result<()> {
+        self.add(
+            path,
+            0o755,
+            &fs::read(source).with_context(|| format!("cannot read {}", source.display()))?,
+        )?;
         let listing = Command::new("ldd").arg(source).finish()?.stdout;
         for library in listing.split_whitespace().filter(|word| word.starts_with('/')) {
-            self.add(&library[1..], 0o755, &fs::read(library)?)?;
+            // conda-forge's programs look for theirs in `../lib`.
+            let beside = library
+                .rsplit_once('/')
+                .filter(|_| library.contains("/../"))
+                .map(|(_, name)| format!("usr/lib/{name}"));
+            self.add(beside.as_deref().unwrap_or(&library[1..]), 0o755, &fs::read(library)?)?;
         }
         Ok(())
     }
 
-    fn push(self, name: &str) -> Result<()> {
+    pub fn push(self, name: &str) -> Result<()> {
         let layer = push_blob(name, "application/vnd.oci.image.layer.v1.tar", &self.layer.into_inner()?)?;
         let architecture = match env::consts::ARCH {
             "x86_64" => "amd64",

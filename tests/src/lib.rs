@@ -11,6 +11,7 @@ mod cluster;
 mod database;
 mod door;
 pub mod drills;
+mod engines;
 mod flux;
 pub mod http;
 mod images;
@@ -33,6 +34,7 @@ pub use cgroups::Layout;
 pub use chaos::chaos;
 pub use cli::main;
 pub use cluster::Service;
+pub use engines::{S3, S3_ACCESS_KEY, S3_BUCKET, S3_SECRET_KEY};
 pub use flux::{Answer, Call, Flux, Pending, Streamed, Transcript};
 pub use images::{
     CADDY as CADDY_IMAGE, GRACEFUL_SERVER, PRIVATE as PRIVATE_IMAGE, REGISTRY_PASSWORD, REGISTRY_USER,

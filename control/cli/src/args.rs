@@ -4,9 +4,9 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     commands::{
-        account, apps, attachments, audit, channels, control, credentials, deploy, exec, history,
-        installation, lifecycle, logs, nodes, projects, schedules, servers, session, team, variables,
-        webhooks,
+        account, apps, attachments, audit, backups, channels, compose, control, credentials, databases,
+        deploy, exec, history, installation, lifecycle, logs, nodes, projects, schedules, servers, session,
+        storages, team, variables, webhooks,
     },
     local,
 };
@@ -35,6 +35,30 @@ pub enum Command {
     Deploy(Box<deploy::Args>),
     #[command(flatten)]
     Lifecycle(lifecycle::Command),
+    /// Check, deploy and manage compose stacks
+    #[command(subcommand)]
+    Compose(compose::Command),
+    /// List or import the templates of stacks
+    Templates {
+        #[command(subcommand)]
+        command: Option<compose::templates::Command>,
+    },
+    /// List, make or link databases
+    #[command(alias = "db")]
+    Databases {
+        #[command(subcommand)]
+        command: Option<databases::Command>,
+    },
+    /// Back up databases and volumes, and restore them
+    Backups {
+        #[command(subcommand)]
+        command: Option<backups::Command>,
+    },
+    /// List or change where backups go
+    Storages {
+        #[command(subcommand)]
+        command: Option<storages::Command>,
+    },
     /// Show servers, apps and unfinished deployments
     Status,
     /// Print the last lines of an app's output
@@ -58,7 +82,7 @@ pub enum Command {
     /// List or remove the previews of pull requests
     #[command(subcommand)]
     Previews(webhooks::Previews),
-    /// List or delete volumes
+    /// List, move or delete volumes
     Volumes {
         #[command(subcommand)]
         command: Option<attachments::Volumes>,

@@ -4,7 +4,8 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
+use coolmesh_control::compose::dotenv::{self, Entry, is_key};
 use coolmesh_schema::secret::Secret;
 
 use crate::files;
@@ -40,89 +41,13 @@ fn inherited(key: &str, inherit: Inherit) -> anyhow::Result<String> {
     }
 }
 
-fn is_key(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))
-}
-
 fn parse(text: &str, inherit: Inherit) -> anyhow::Result<Variables> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let (mut variables, mut rest) = (Variables::new(), &*text);
-    loop {
-        // Files that were joined end to end have a byte-order mark at each start.
-        rest = rest.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-        if rest.is_empty() {
-            return Ok(variables);
-        }
-        let start = text.len() - rest.len();
-        let entry = entry(&mut rest, inherit)
-            .with_context(|| format!("line {}", text[..start].matches('\n').count() + 1));
-        variables.extend(entry?.map(|(key, value)| (key.into(), value.into())));
-    }
-}
-
-/// Takes a variable or a comment off the start of `rest`.
-fn entry<'a>(rest: &mut &'a str, inherit: Inherit) -> anyhow::Result<Option<(&'a str, String)>> {
-    let whole = *rest;
-    let line = take_line(rest);
-    if line.starts_with('#') {
-        return Ok(None);
-    }
-    let (key, value) =
-        line.split_once('=').map_or((uncommented(line), None), |(key, value)| (key, Some(value)));
-    let key = key
-        .strip_prefix("export")
-        .filter(|key| key.starts_with([' ', '\t']) && !key.trim().is_empty())
-        .unwrap_or(key)
-        .trim();
-    let Some(value) = value else { return Ok(Some((key, inherited(key, inherit)?))) };
-    if !is_key(key) {
-        bail!("a key is letters, digits, '_', '.' or '-'; a value of several lines needs quotes");
-    }
-    let Some(quote) = value.trim_start().chars().next().filter(|c| "\"'`".contains(*c)) else {
-        return Ok(Some((key, uncommented(value).trim().into())));
+    let entries = dotenv::parse(text).map_err(|(line, problem)| anyhow!("line {line}: {problem}"))?;
+    let variable = |Entry { line, key, value }| {
+        let value = value.map_or_else(|| inherited(&key, inherit), |text| Ok(text.plain));
+        Ok((key, value.with_context(|| format!("line {line}"))?.into()))
     };
-    *rest = &whole[line.len() - value.trim_start().len() + 1..];
-    let value = quoted(rest, quote)
-        .with_context(|| format!("the quote that starts {key}'s value is never closed"))?;
-    let after = take_line(rest).trim();
-    if !after.is_empty() && !after.starts_with('#') {
-        bail!(
-            "{key}'s value goes on after its closing quote; a {quote} inside it needs other quotes around it"
-        );
-    }
-    Ok(Some((key, value)))
-}
-
-fn take_line<'a>(rest: &mut &'a str) -> &'a str {
-    let line;
-    (line, *rest) = rest.split_once('\n').unwrap_or((rest, ""));
-    line
-}
-
-/// A `#` inside a word is part of it.
-fn uncommented(text: &str) -> &str {
-    let comment = text.match_indices('#').find(|(index, _)| text[..*index].ends_with([' ', '\t']));
-    comment.map_or(text, |(index, _)| &text[..index])
-}
-
-/// Takes the text up to the closing quote. Only double quotes have escapes.
-fn quoted(rest: &mut &str, quote: char) -> Option<String> {
-    let (mut value, mut chars) = (String::new(), rest.chars());
-    loop {
-        match chars.next()? {
-            c if c == quote => break,
-            '\\' if quote == '"' => match chars.next()? {
-                'n' => value.push('\n'),
-                'r' => value.push('\r'),
-                't' => value.push('\t'),
-                c @ ('"' | '\\' | '$') => value.push(c),
-                c => value.extend(['\\', c]),
-            },
-            c => value.push(c),
-        }
-    }
-    *rest = chars.as_str();
-    Some(value)
+    entries.into_iter().map(variable).collect()
 }
 
 #[cfg(test)]

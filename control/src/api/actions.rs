@@ -80,6 +80,7 @@ pub async fn rollback(call: Call, mut fields: Fields) -> Result<Json<Queued>> {
 pub async fn scale(call: Call, mut fields: Fields) -> Result<Json<Queued>> {
     let ((mut change, mut app), scale) = (begin(&call).await?, configuration::scale(&mut fields));
     fields.finish()?;
+    app.require_own_settings()?;
     let before = std::mem::replace(&mut app.spec.scale, required("replicas", scale)?);
     let [before, after] =
         [&before, &app.spec.scale].map(|scale| serde_json::json!({"replicas": scale.to_string()}));

@@ -58,6 +58,8 @@ pub async fn show(call: Call, _: Fields) -> Result<Json<Application>> {
 pub async fn delete(call: Call, mut fields: Fields) -> Result<Json<Message>> {
     let mut change = call.write().await?;
     let app = change.app().await?;
+    app.require_own_settings()?;
+    change.require_no_transfer(app.data_owner()).await?;
     let deletes_volumes = fields.flag("delete_volumes").unwrap_or(false);
     fields.ignore(&["delete_configurations", "delete_connected_networks", "docker_cleanup"]);
     fields.finish()?;
@@ -91,10 +93,18 @@ fn render(call: &Call, current: &[Deployment], app: store::Application) -> Appli
     let serving = current.iter().find(|deployment| deployment.is_serving());
     let replica_status = serving.map(|serving| replicas::status(call, serving)).unwrap_or_default();
     let store::Application { spec, .. } = &app;
-    let is_deploying = current.iter().any(|deployment| deployment.kind.replaces_containers());
+    let is_deploying = current
+        .iter()
+        .any(|deployment| deployment.kind.replaces_containers() && !deployment.state.is_final());
+    let is_done = serving.is_some_and(|serving| serving.spec.life() == crate::model::Life::Job);
     let configuration = configuration::write(spec, &app.settings);
     Application {
-        status: replicas::summary(&replica_status, is_deploying).into(),
+        status: if is_done && !is_deploying {
+            "exited:completed"
+        } else {
+            replicas::summary(&replica_status, is_deploying)
+        }
+        .into(),
         replica_status,
         release: serving.map(|serving| serving.number),
         fqdn: spec.routing.urls(),
@@ -112,7 +122,8 @@ fn render(call: &Call, current: &[Deployment], app: store::Application) -> Appli
         parent_uuid: app.parent_uuid,
         pull_request_id: app.pull_request,
         environment_id: app.environment_id,
-        environment_uuid: app.environment_uuid,
+        environment_uuid: if app.stack_uuid.is_some() { app.home_uuid } else { app.environment_uuid },
+        service_uuid: app.stack_uuid,
         cluster_uuid: app.cluster_uuid,
         namespace: app.namespace,
         service: app.service,

@@ -50,5 +50,5 @@ pub async fn progress(call: Call, _: Fields) -> Result<Json<Drain>> {
             (deployment.application_uuid.clone(), deployment.name_for(server.team_id).into());
         remaining.push(Remaining { application_uuid, application_name, obstacle });
     }
-    Ok(Json(Drain { duty: server.duty, remaining }))
+    Ok(Json(Drain { duty: server.duty, remaining, volumes: rows.data_on(&server).await? }))
 }

@@ -62,6 +62,9 @@ async fn stream(call: &Call, mut after: i64, lines: &mpsc::Sender<String>) -> Re
 /// The uuid of whatever the path names.
 async fn resource(rows: &mut Rows) -> Result<String> {
     let call = rows.call().clone();
+    if call.param("service").or(call.param("database")).is_some() {
+        return Ok(rows.stack().await?.uuid.to_string());
+    }
     Ok(match ["app", "environment", "project", "server"].map(|name| call.param(name).is_some()) {
         [true, ..] => rows.app().await?.uuid.to_string(),
         [_, true, ..] => rows.environment().await?.uuid.to_string(),

@@ -3,6 +3,7 @@
 mod actions;
 mod applications;
 mod audit;
+mod backups;
 mod certificates;
 mod channels;
 mod clusters;
@@ -26,6 +27,7 @@ mod saving;
 mod schedules;
 mod servers;
 mod settings;
+mod stacks;
 pub mod types;
 mod uploads;
 mod variables;
@@ -44,6 +46,8 @@ use axum::{
 #[cfg(test)]
 pub(crate) use self::gate::Route;
 pub(crate) use self::routes::routes;
+#[cfg(test)]
+pub(crate) use self::stacks::templates::CATALOGUE;
 use self::{gate::Gate, types::Message};
 use crate::{error::Result, hooks, serve::Context};
 

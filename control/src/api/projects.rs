@@ -79,7 +79,7 @@ pub async fn create_environment(call: Call, mut fields: Fields) -> Result<Create
     }
     let is_protected = fields.flag("is_protected").unwrap_or(false);
     fields.finish()?;
-    let new = NewEnvironment { name: required("name", name)?, description, namespace, is_preview: false };
+    let new = NewEnvironment { name: required("name", name)?, description, namespace, is_hidden: false };
     let uuid = change.create_environment(&project, &cluster, new).await?;
     let mut environment =
         store::Environment { is_protected, ..change.environment_of(&project, uuid.as_str()).await? };

@@ -63,7 +63,10 @@ pub fn summary(replicas: &[Replica], is_deploying: bool) -> &'static str {
 
 pub async fn logs(call: Call, mut fields: Fields) -> Result<Json<Logs>> {
     let mut rows = call.read().await?;
-    let app = rows.app().await?;
+    let app = match call.param("service") {
+        Some(_) => super::stacks::service(&mut rows, fields.parsed("sub_service_name")).await?,
+        None => rows.holder().await?,
+    };
     let tail = fields.number("lines", 0..=1_000_000).unwrap_or(100);
     let timestamps = fields.flag("show_timestamps").unwrap_or(false);
     fields.finish()?;

@@ -36,7 +36,7 @@ pub const FIELDS: &str = "project_uuid environment_uuid environment_name server_
     manual_webhook_secret_gitlab manual_webhook_secret_gitea manual_webhook_secret_bitbucket";
 
 /// Where a request says that an application is.
-struct Location {
+pub struct Location {
     project: Option<String>,
     uuid: Option<String>,
     name: Option<String>,
@@ -69,11 +69,8 @@ pub async fn update(call: Call, mut fields: Fields) -> Result<Saved<ApplicationS
     if app.parent_uuid.is_some() {
         return Err(Error::Refused("A preview follows its application's settings; change those.".into()));
     }
-    if let Some(matches) = Location::read(&mut fields).matches(&mut change).await?
-        && !matches.iter().any(|environment| environment.uuid == app.environment_uuid)
-    {
-        fields.refuse("environment_uuid", "an application cannot move to another environment");
-    }
+    app.require_own_settings()?;
+    Location::read(&mut fields).require_same(&mut change, &app.environment_uuid, &mut fields).await?;
     save(change, Target::Existing(app.into()), fields.name(), fields).await
 }
 
@@ -103,12 +100,7 @@ async fn save(
         change.call().rights().require(*need, place)?;
     }
     if needs.contains(&Need::HOST_OPTIONS) {
-        let cluster = change.usable_cluster(Some(cluster.as_str())).await?;
-        if !change.owns(&cluster) {
-            return Err(Error::Forbidden(
-                "Only a cluster's owner may use its servers' own ports and images.".into(),
-            ));
-        }
+        change.require_own_cluster(cluster).await?;
     }
     if before.as_ref().is_none_or(|before| before.spec.routing != after.spec.routing) {
         for route in after.spec.routing.actions().keys() {
@@ -206,17 +198,7 @@ async fn read_references(
     fields: &mut Fields,
     configuration: &mut Configuration,
 ) -> Result<()> {
-    match fields.clearable::<String>("server_uuid") {
-        Some(Some(uuid)) => {
-            let server = rows.named_server(&uuid).await?;
-            if server.cluster_uuid != *cluster {
-                fields.refuse("server_uuid", "the server is not in the environment's cluster");
-            }
-            configuration.spec.server = Some(server.uuid);
-        }
-        Some(None) => configuration.spec.server = None,
-        None => {}
-    }
+    set(&mut configuration.spec.server, server(rows, cluster, fields).await?);
     let key = &mut configuration.settings.private_key;
     match fields.clearable::<String>("private_key_uuid") {
         Some(Some(uuid)) if key.as_ref().is_some_and(|own| own.as_str() == uuid) => {}
@@ -225,6 +207,23 @@ async fn read_references(
         None => {}
     }
     Ok(())
+}
+
+/// The one that it is to be pinned to. The outer option is whether the field was given.
+pub async fn server(
+    rows: &mut Rows,
+    cluster: &ClusterId,
+    fields: &mut Fields,
+) -> Result<Option<Option<coolmesh_schema::names::HostId>>> {
+    let uuid = match fields.clearable::<String>("server_uuid") {
+        Some(Some(uuid)) => uuid,
+        other => return Ok(other.map(|_| None)),
+    };
+    let server = rows.named_server(&uuid).await?;
+    if server.cluster_uuid != *cluster {
+        fields.refuse("server_uuid", "the server is not in the environment's cluster");
+    }
+    Ok(Some(Some(server.uuid)))
 }
 
 async fn plan(rows: &mut Rows, deployment: &DeploymentId) -> Result<Plan> {
@@ -248,10 +247,22 @@ async fn plan(rows: &mut Rows, deployment: &DeploymentId) -> Result<Plan> {
 }
 
 impl Location {
-    fn read(fields: &mut Fields) -> Self {
+    pub fn read(fields: &mut Fields) -> Self {
         let [project, uuid, name] =
             ["project_uuid", "environment_uuid", "environment_name"].map(|f| fields.parsed(f));
         Self { project, uuid, name }
+    }
+
+    pub async fn require_same(
+        &self,
+        rows: &mut Rows,
+        own: &crate::ids::EnvironmentId,
+        fields: &mut Fields,
+    ) -> Result<()> {
+        if self.matches(rows).await?.is_some_and(|matches| matches.iter().all(|it| it.uuid != *own)) {
+            fields.refuse("environment_uuid", "it cannot move to another environment");
+        }
+        Ok(())
     }
 
     /// The caller's environments that fit, of which there is at least one; `None` if nothing was said.
@@ -272,7 +283,7 @@ impl Location {
     }
 
     /// The only one that fits, or among several, the oldest whose namespace is `default`.
-    async fn environment(&self, rows: &mut Rows) -> Result<Environment> {
+    pub async fn environment(&self, rows: &mut Rows) -> Result<Environment> {
         let mut found = match self.matches(rows).await? {
             Some(found) => found,
             None => rows.environments().await?,

@@ -16,7 +16,7 @@ use crate::{
 
 pub const FIELDS: &str =
     "public_url retention_days:integer requests_per_minute:integer allowed_networks:string[]
-    trusted_proxies:string[] smtp_url mail_from";
+    trusted_proxies:string[] smtp_url mail_from wildcard_domain";
 
 pub async fn show(call: Call, _: Fields) -> Result<Json<Settings>> {
     Ok(Json(render(call.settings())))
@@ -31,6 +31,7 @@ pub async fn update(call: Call, mut fields: Fields) -> Result<Json<Settings>> {
     set(&mut settings.requests_per_minute, fields.number("requests_per_minute", 10..=1_000_000));
     set(&mut settings.egress.allowed, networks(&mut fields, "allowed_networks"));
     set(&mut settings.trusted_proxies, networks(&mut fields, "trusted_proxies"));
+    set(&mut settings.wildcard_domain, fields.clearable("wildcard_domain"));
     settings.mailer = mailer(&mut fields, settings.mailer);
     fields.finish()?;
     change.set_settings(&settings).await?;
@@ -78,6 +79,7 @@ fn render(settings: &Installation) -> Settings {
         allowed_networks: texts(&settings.egress.allowed),
         trusted_proxies: texts(&settings.trusted_proxies),
         smtp_host: mailer.and_then(|it| Some(reqwest::Url::parse(it.url.expose()).ok()?.host_str()?.into())),
+        wildcard_domain: settings.wildcard_domain.as_ref().map(ToString::to_string),
         mail_from: mailer.map(|it| it.from.to_string()),
     }
 }

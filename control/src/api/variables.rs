@@ -1,4 +1,4 @@
-//! Variables: an application's own, and those that a team, project or environment shares.
+//! Variables: an application's or a stack's own, and those that a team, project or environment shares.
 //! A change takes effect at the next deployment.
 
 use axum::Json;
@@ -101,19 +101,7 @@ pub fn noting<'a>(about: About, changes: impl IntoIterator<Item = &'a VariableCh
 
 /// The objects `env` and `build_env` of a request that saves an application. A key may be in both.
 pub fn of_application(fields: &mut Fields) -> Vec<VariableChange> {
-    let mut read = |name| {
-        let object: Map<_, _> =
-            fields.take(name, "an object", |value| value.as_object().cloned()).unwrap_or_default();
-        let pair = |(key, value): (&String, &Value)| {
-            let pair = value.as_str().ok_or("a value must be a string".to_owned());
-            fields.check(
-                name,
-                pair.and_then(|value| EnvVar::new(key, value).map_err(|error| error.to_string())),
-            )
-        };
-        Vec::from_iter(object.iter().filter_map(pair))
-    };
-    let (running, building) = (read("env"), read("build_env"));
+    let (running, building) = (pairs(fields, "env"), pairs(fields, "build_env"));
     let change = |pair, is_runtime, is_buildtime| VariableChange {
         pair,
         is_literal: None,
@@ -130,6 +118,28 @@ pub fn of_application(fields: &mut Fields) -> Vec<VariableChange> {
     }
     changes.extend(running.into_iter().map(|pair| change(pair, Some(true), None)));
     changes
+}
+
+/// The object `name` of a request that saves a stack.
+pub fn of_object(fields: &mut Fields, name: &str) -> Vec<VariableChange> {
+    let change = |pair| VariableChange {
+        pair,
+        is_literal: None,
+        is_runtime: None,
+        is_buildtime: None,
+        is_shown_once: None,
+    };
+    pairs(fields, name).into_iter().map(change).collect()
+}
+
+fn pairs(fields: &mut Fields, name: &str) -> Vec<EnvVar> {
+    let object: Map<_, _> =
+        fields.take(name, "an object", |value| value.as_object().cloned()).unwrap_or_default();
+    let pair = |(key, value): (&String, &Value)| {
+        let pair = value.as_str().ok_or("a value must be a string".to_owned());
+        fields.check(name, pair.and_then(|value| EnvVar::new(key, value).map_err(|error| error.to_string())))
+    };
+    object.iter().filter_map(pair).collect()
 }
 
 async fn set_one(call: &Call, fields: Fields, should_exist: bool) -> Result<Created<EnvironmentVariable>> {
@@ -169,6 +179,7 @@ impl Owner {
         };
         Ok(if call.param("app").is_some() {
             let app = rows.app().await?;
+            app.require_own_settings()?;
             let (previews, shared) =
                 (Some(Scope::Previews(app.uuid.clone())), Some(rows.shared_variables(&app).await?));
             Self {
@@ -176,6 +187,10 @@ impl Owner {
                 shared,
                 ..sharing(Scope::Application(app.uuid.clone()), applications::about(&app), app.place())
             }
+        } else if call.param("service").is_some() {
+            let stack = rows.stack().await?;
+            let shared = Some(rows.shared_with_stack(&stack).await?);
+            Self { shared, ..sharing(stack.scope(), super::stacks::about(&stack), stack.place()) }
         } else if call.param("environment").is_some() {
             let it = rows.environment().await?;
             sharing(

@@ -4,22 +4,23 @@ use axum::Json;
 
 use super::{
     fields::Fields,
-    gate::{Call, List},
+    gate::{Call, List, Rows},
     message,
     types::{Message, Volume, VolumeId},
 };
 use crate::{
     error::{Error, Result},
-    model::{About, Need, Place},
+    model::About,
 };
 
 pub async fn list(call: Call, fields: Fields) -> Result<List<Volume>> {
-    fields.slice(call.read().await?.volumes().await?.into_iter().map(|(volume, _)| Volume {
+    fields.slice(call.read().await?.volumes().await?.into_iter().map(|volume| Volume {
         uuid: volume.uuid,
         name: volume.name.to_string(),
         name_on_host: volume.name_on_host.to_string(),
         application_uuid: volume.application_uuid,
         application_name: volume.application_name,
+        service_uuid: volume.stack_uuid,
         server_uuid: volume.server_uuid,
         server_name: volume.server_name,
         is_being_deleted: volume.is_doomed,
@@ -27,16 +28,22 @@ pub async fn list(call: Call, fields: Fields) -> Result<List<Volume>> {
     }))
 }
 
+/// The one that the path names.
+pub async fn find(rows: &mut Rows) -> Result<crate::store::Volume> {
+    let uuid = rows.call().id::<VolumeId>("volume", "Volume")?;
+    let volume = rows
+        .volumes()
+        .await?
+        .into_iter()
+        .find(|volume| volume.uuid == uuid)
+        .ok_or(Error::NotFound("Volume"))?;
+    rows.admit(volume.home.place(), "Volume").map(|()| volume)
+}
+
 pub async fn delete(call: Call, _: Fields) -> Result<Json<Message>> {
-    let (mut change, uuid) = (call.write().await?, call.id::<VolumeId>("volume", "Volume")?);
-    let found = change.volumes().await?.into_iter().find(|(volume, _)| volume.uuid == uuid);
-    let (volume, app) = found.ok_or(Error::NotFound("Volume"))?;
-    match &app {
-        Some(app) => change.admit(app.place(), "Volume")?,
-        // It may hold a protected environment's data.
-        None => call.rights().require(Need::Manage, Place::TEAM)?,
-    }
+    let mut change = call.write().await?;
+    let volume = find(&mut change).await?;
     change.doom_volume(&volume).await?;
-    change.commit(About::new("volume", uuid, volume.name_on_host)).await?;
+    change.commit(About::new("volume", volume.uuid, volume.name_on_host)).await?;
     Ok(message("Volume deletion request queued."))
 }

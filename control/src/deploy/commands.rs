@@ -1,4 +1,4 @@
-//! A user's commands before and after a deployment, each in a container of the new release.
+//! What a deployment runs to its end: a user's commands before and after it, and a stack's jobs.
 
 use tokio::time::timeout;
 
@@ -12,9 +12,22 @@ impl Step<'_> {
     /// A repeat does not run it again, for it finds the container that did.
     pub(super) async fn run_hook(&self, hook: Hook) -> Attempt {
         let Some((script, placement)) = self.deployment.hook(hook) else { return Ok(()) };
-        let (what, limit) =
-            (format!("the {}-deployment command", hook.name()), self.deployment.spec.command_timeout());
         let request = self.workload().await?.job(&placement, script)?;
+        self.run(&format!("the {}-deployment command", hook.name()), placement, request).await
+    }
+
+    pub(super) async fn run_to_end(&self) -> Attempt {
+        let Some(placement) = self.deployment.plan.first() else { return Ok(()) };
+        self.run("the job", placement.clone(), self.workload().await?.replica(placement)?).await
+    }
+
+    async fn run(
+        &self,
+        what: &str,
+        placement: crate::model::Placement,
+        request: coolmesh_schema::primitives::ContainersCreate,
+    ) -> Attempt {
+        let limit = self.deployment.spec.command_timeout();
         self.say(format!("Running {what} on {}", self.name(&placement.host))).await;
         let mut transcript = Transcript::new(&self.redactor);
         let job = run_job(self.context, &self.view, (&placement, &request), &mut transcript, |pieces| {

@@ -85,7 +85,7 @@ impl Step<'_> {
                 .await;
         }
         // One that never took traffic, and has no data, has nothing to finish.
-        if owner.is_exposed || !owner.spec.volumes.is_empty() {
+        if owner.is_exposed || owner.spec.has_data() {
             self.stop_where_possible(owner, &reached).await?;
         }
         all(reached.iter().map(|replica| self.delete_one(replica))).await.map(drop)

@@ -134,7 +134,7 @@ async fn treat(
                 let removed = context.store.read().await?.removed_servers(&serving.cluster_uuid).await?;
                 let Some(server) = removed.iter().find(|it| it.uuid == *host) else { continue };
                 let cause = format!("{} has been removed", server.name());
-                if serving.spec.volumes.is_empty() {
+                if !serving.spec.has_data() {
                     causes.push(cause);
                 } else {
                     news.push((

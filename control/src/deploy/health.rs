@@ -43,9 +43,18 @@ impl Step<'_> {
         .await;
         self.require_health().await?;
         if check.is_none() {
-            let faltered = self.view.reaches(|view| self.laggard(view).is_some_and(|it| it.is_hopeless));
-            let _ = timeout(self.context.timing.settle, faltered).await;
+            let restarts = |view: &View| {
+                self.started().filter_map(|it| view.container(it)).map(|it| it.restarts).sum::<u32>()
+            };
+            let (before, may_restart) = (self.view.read(restarts), self.deployment.spec.stacked.is_some());
+            let faltered = self.view.reaches(|view| {
+                restarts(view) != before || self.laggard(view).is_some_and(|it| it.is_hopeless || may_restart)
+            });
+            let has_faltered = timeout(self.context.timing.settle, faltered).await.is_ok();
             self.require_health().await?;
+            if has_faltered {
+                return Err(Halt::Retry("a container has not stayed up".into()));
+            }
         }
         let healthy = self.started().count();
         self.say(format!("Healthy: {healthy} of {} new replicas", self.new_replicas().len())).await;
@@ -58,8 +67,10 @@ impl Step<'_> {
     /// Waits for replicas of the earlier release that were stopped. One that never was may have been
     /// unhealthy all along, and is not waited for.
     pub(super) async fn await_return(&self, earlier: &Deployment, replicas: &[Placement]) -> Attempt {
-        let is_back =
-            |fact: &ContainerFact| fact.state == ContainerState::Running && fact.health != Health::Starting;
+        let is_back = |fact: &ContainerFact| {
+            fact.state == ContainerState::Running && fact.health != Health::Starting
+                || fact.state == ContainerState::Exited && earlier.spec.life().ends_with(fact.exit_code)
+        };
         let missing =
             |view: &View| replicas.iter().find(|replica| !view.container(replica).is_some_and(is_back));
         let deadline = earlier.spec.health_deadline();
@@ -114,10 +125,20 @@ impl Step<'_> {
             return Some((view.has_waited_for(&replica.host), problem));
         }
         let Some(fact) = view.container(replica) else { return waiting("is not in the host's facts".into()) };
-        if fact.state == ContainerState::Exited || fact.restarts > 0 {
+        let (spec, has_exited) = (&self.deployment.spec, fact.state == ContainerState::Exited);
+        let exit = || fact.exit_code.map_or("exited".into(), |code| format!("exited with code {code}"));
+        if has_exited && !fact.backing_off && spec.life().ends_with(fact.exit_code) {
+            return (fact.exit_code != Some(0)).then(|| (true, exit()));
+        }
+        if spec.stacked.is_none() && (has_exited || fact.restarts > 0) {
+            return Some((true, exit()));
+        }
+        // Compose files often count on restarts until a neighbour is there.
+        if has_exited || fact.backing_off {
+            let waited = self.budget.saturating_sub(self.deployment.deadline_at.remaining());
             return Some((
-                true,
-                fact.exit_code.map_or("exited".into(), |code| format!("exited with code {code}")),
+                fact.backing_off && waited >= self.context.timing.crashing,
+                format!("keeps restarting, and last {}", exit()),
             ));
         }
         if self.runs_another_image(fact) {

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::types::{Kind, State},
     fleet::View,
-    model::{Placement, container_name},
+    model::{Life, Placement, container_name},
     planner::Host,
     store::{Deployment, Transition},
 };
@@ -25,6 +25,13 @@ impl Step<'_> {
                 return Err(Halt::Fail("no release is running".into()));
             }
             _ => {}
+        }
+        if let Some(name) = self.context.store.read().await?.failed_dependency(&self.deployment).await? {
+            return Err(Halt::Fail(format!("it depends on {name}, whose deployment did not succeed")));
+        }
+        // A rollback must not migrate a database again.
+        if (self.deployment.kind, self.deployment.spec.life()) == (Kind::Rollback, Life::Job) {
+            return Ok(Transition::to(State::Cleanup));
         }
         let servers = self.context.store.read().await?.joined_servers().await?;
         let mut servers = servers.iter().filter(|server| server.cluster_uuid == self.deployment.cluster_uuid);
@@ -55,6 +62,10 @@ impl Step<'_> {
         let hosts = Vec::from_iter(BTreeSet::from_iter(chosen().map(|host| host.name.as_str())));
         if !tx.set_plan(&self.deployment, &plan).await? {
             return Err(Halt::Retry("the deployment has moved on".into()));
+        }
+        // Now, so that a service which shares them and is placed next finds them.
+        if spec.shares_data() {
+            tx.allot_volumes(&Deployment { plan, ..self.deployment.clone() }).await?;
         }
         tx.log(uuid, false, &format!("Placed {} on {}", spec.scale, hosts.join(", "))).await?;
         Ok(tx.commit().await?)

@@ -39,6 +39,9 @@ impl Step<'_> {
         if index == 0 {
             self.run_hook(Hook::Pre).await?;
         }
+        if self.deployment.spec.life() == crate::model::Life::Job {
+            return self.run_to_end().await.map(|()| Transition::to(State::Cleanup));
+        }
         self.start_all(&batch.new).await?;
         Ok(Transition::to(State::HealthWaiting))
     }

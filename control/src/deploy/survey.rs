@@ -47,11 +47,14 @@ impl Survey {
             volumes: tx.volumes_of(&deployment.application_uuid).await?,
             deployment,
         };
-        let has_volumes = !deployment.spec.volumes.is_empty();
+        let has_volumes = deployment.spec.has_data();
         let first = Self::of(view, &stock, !has_volumes);
         Ok(match &first.plan.misfit {
             _ if deployment.kind != Kind::Heal => first,
-            _ if has_volumes => Self { obstacle: Some("a replica stays with its volume".into()), ..first },
+            _ if has_volumes => Self {
+                obstacle: Some("a replica stays with its volume; stop it, and move that".into()),
+                ..first
+            },
             // Those that cannot move must not keep one that was removed from coming back.
             Some(misfit) => Self { obstacle: Some(misfit.to_string()), ..Self::of(view, &stock, false) },
             None => first,
@@ -78,7 +81,12 @@ impl Survey {
         });
         let asked = deployment.artifact.architecture.as_ref().or(deployment.spec.architecture.as_ref());
         let plan_for = |architecture: Option<_>| {
-            planner::plan(&hosts, &Spec { architecture, ..deployment.spec.clone() })
+            let spec = Spec { architecture, ..deployment.spec.clone() };
+            if spec.shares_data() {
+                plan_together(&hosts, &stock.volumes, spec)
+            } else {
+                planner::plan(&hosts, &spec)
+            }
         };
         if !deployment.needs_build() {
             let plan = plan_for(asked.cloned());
@@ -90,6 +98,24 @@ impl Survey {
         let unbuilt = || Plan { misfit: Some(Misfit::new(NO_BUILDER)), ..plan_for(asked.cloned()) };
         let plan = plans.min_by_key(|plan| plan.misfit.is_some()).unwrap_or_else(unbuilt);
         Self { hosts, plan, obstacle: None }
+    }
+}
+
+/// For replicas that share their volumes with each other, and with other services of their stack.
+fn plan_together(hosts: &[Host], volumes: &[Volume], spec: Spec) -> Plan {
+    let first = planner::plan(hosts, &spec.with_scale(&planner::Scale::Anywhere(1)));
+    let own = Vec::from_iter(volumes.iter().filter(|volume| spec.data().any(|name| *name == volume.name)));
+    if let Some(apart) = own.iter().find(|it| it.server_uuid != own[0].server_uuid) {
+        let [one, other] = [own[0], apart].map(|it| format!("{} is on {}", it.name, it.server_name));
+        let why =
+            format!("volumes that are used together must be on one server, but {one} and {other}; move one");
+        return Plan { misfit: Some(Misfit::new(&why)), ..first };
+    }
+    match first.replicas[..] {
+        [index] if first.misfit.is_none() => {
+            planner::plan(hosts, &Spec { server: Some(hosts[index].id.clone()), ..spec })
+        }
+        _ => first,
     }
 }
 
@@ -116,7 +142,7 @@ fn survey(view: &View, stock: &Stock, may_move: bool) -> Vec<Host> {
     let serving = intent.deployments.iter().find(|live| Some(&live.uuid) == deployment.serving_uuid.as_ref());
     let mut tenants = tenants(view, intent, deployment);
     let mut oldest_volume = HashMap::new();
-    for volume in volumes.iter().filter(|volume| spec.volumes.iter().any(|mount| mount.name == volume.name)) {
+    for volume in volumes.iter().filter(|volume| spec.data().any(|name| *name == volume.name)) {
         oldest_volume.entry(&volume.server_uuid).or_insert(volume.id);
     }
 

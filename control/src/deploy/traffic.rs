@@ -13,7 +13,7 @@ use coolmesh_schema::{
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::step::{Attempt, Step, all};
-use crate::{fleet::registration, model::Placement, store::Deployment, timing::CALL};
+use crate::{fleet::registrations, model::Placement, store::Deployment, timing::CALL};
 
 const CONFIRMATION: Duration = Duration::from_secs(10);
 
@@ -38,7 +38,7 @@ impl Step<'_> {
         replicas: &[Placement],
         stage: bool,
     ) -> Attempt<Vec<Position>> {
-        let requests = by_host(replicas, |replica| registration(owner, replica));
+        let requests = by_host(replicas, |replica| registrations(owner, replica));
         all(requests.into_iter().map(|(host, endpoints)| async move {
             let written = self.send(&host, &ServicesRegister { endpoints, stage }, CALL).await;
             Ok(written.map_err(|error| self.halt("register endpoints", &host, &error))?.position)
@@ -66,7 +66,9 @@ impl Step<'_> {
         if !may_have_traffic(owner, replicas) {
             return Ok(Vec::new());
         }
-        let requests = by_host(&self.within_reach(replicas).await?, |replica| Some(replica.endpoint()));
+        let requests = by_host(&self.within_reach(replicas).await?, |replica| {
+            registrations(owner, replica).into_iter().map(|it| it.id).collect()
+        });
         all(requests.into_iter().map(|(host, ids)| async move {
             let written = self.send(&host, &ServicesUnregister { ids, drain: true }, CALL).await;
             Ok(written.map_err(|error| self.halt("withdraw endpoints", &host, &error))?.position)
@@ -122,13 +124,13 @@ impl Step<'_> {
 }
 
 fn may_have_traffic(owner: &Deployment, replicas: &[Placement]) -> bool {
-    owner.is_exposed && owner.spec.port().is_some() && !replicas.is_empty()
+    owner.is_exposed && owner.spec.endpoint_port().is_some() && !replicas.is_empty()
 }
 
-fn by_host<T>(replicas: &[Placement], item: impl Fn(&Placement) -> Option<T>) -> BTreeMap<HostId, Vec<T>> {
+fn by_host<T>(replicas: &[Placement], items: impl Fn(&Placement) -> Vec<T>) -> BTreeMap<HostId, Vec<T>> {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for replica in replicas {
-        if let Some(item) = item(replica) {
+        for item in items(replica) {
             groups.entry(replica.host.clone()).or_default().push(item);
         }
     }

@@ -19,7 +19,7 @@ use coolmesh_schema::{
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 
 use super::{
-    APP_LABEL, DEPLOYMENT_LABEL, GRACE_LABEL, Presence, SharedView, View, registration, wanted::Wanted,
+    APP_LABEL, DEPLOYMENT_LABEL, GRACE_LABEL, Presence, SharedView, View, registrations, wanted::Wanted,
 };
 use crate::{
     api::types::State,
@@ -37,7 +37,7 @@ const MAX_AT_ONCE: usize = 64;
 #[derive(PartialEq)]
 enum Chore {
     Remove { grace_secs: u32, is_serving: bool },
-    Restore(Option<Registration>),
+    Restore(Vec<Registration>),
 }
 
 pub async fn sweep(
@@ -133,11 +133,13 @@ fn chores(view: &View, intent: &Intent) -> HashMap<Placement, Chore> {
             let Some((facts, container)) = reachable.get(&replica.host).zip(view.container(replica)) else {
                 continue;
             };
-            let endpoint = registration(owner, replica);
-            let is_withdrawn = endpoint.is_some()
+            let endpoint = registrations(owner, replica);
+            let is_withdrawn = !endpoint.is_empty()
                 && facts.endpoints.get(container.name.as_str()).is_none_or(|it| it.draining);
             let is_stopped = matches!(container.state, ContainerState::Created | ContainerState::Exited);
-            if (is_withdrawn || is_stopped) && !container.backing_off {
+            let is_done =
+                container.state == ContainerState::Exited && owner.spec.life().ends_with(container.exit_code);
+            if (is_withdrawn || is_stopped) && !container.backing_off && !is_done {
                 chores.insert(replica.clone(), Chore::Restore(endpoint));
             }
         }
@@ -167,14 +169,11 @@ async fn carry_out(context: Context, replica: Placement, chore: Chore) -> Placem
 async fn restore(
     context: &Context,
     replica: &Placement,
-    endpoint: Option<Registration>,
+    endpoints: Vec<Registration>,
 ) -> Result<(), CallError> {
     context.flux.call(&replica.host, &ContainersStart { id: replica.container.clone() }, CALL).await?;
-    if let Some(endpoint) = endpoint {
-        context
-            .flux
-            .call(&replica.host, &ServicesRegister { endpoints: vec![endpoint], stage: false }, CALL)
-            .await?;
+    if !endpoints.is_empty() {
+        context.flux.call(&replica.host, &ServicesRegister { endpoints, stage: false }, CALL).await?;
     }
     Ok(())
 }

@@ -37,9 +37,12 @@ impl Wanted {
         for deployment @ Deployment { namespace, service, spec, .. } in &intent.deployments {
             rules.push(within(namespace));
             // A rule outlasts its route, as revoking it would cut the requests that are still draining.
-            if !spec.routing.routes.is_empty() {
-                rules.push(from_ingress(namespace, service));
-            }
+            rules.extend(
+                spec.routing
+                    .routes
+                    .iter()
+                    .map(|it| from_ingress(namespace, it.service.as_ref().unwrap_or(service))),
+            );
             let is_coming =
                 deployment.is_exposed && !deployment.state.is_final() && deployment.error.is_none();
             if deployment.kind != Kind::Stop && (deployment.is_serving() || is_coming) {
@@ -47,7 +50,12 @@ impl Wanted {
                 for (route, action) in spec.routing.actions() {
                     routes.insert(
                         (&route.host, &route.path),
-                        caddy::route_file(route, &action, service, namespace),
+                        caddy::route_file(
+                            route,
+                            &action,
+                            route.service.as_ref().unwrap_or(service),
+                            namespace,
+                        ),
                     );
                 }
             }
@@ -110,16 +118,24 @@ fn rule_id(name: String) -> RuleId {
     format!("{RULE_PREFIX}{name}").parse().expect("labels joined by colons are a rule id")
 }
 
-/// A replica's endpoint. An application with no port has none.
-pub fn registration(deployment: &Deployment, replica: &Placement) -> Option<Registration> {
-    Some(Registration {
+/// A replica's endpoint, and one for each alias. An application with no port has none.
+pub fn registrations(deployment: &Deployment, replica: &Placement) -> Vec<Registration> {
+    let Some(port) = deployment.spec.endpoint_port() else { return Vec::new() };
+    let own = Registration {
         id: replica.endpoint(),
         service: deployment.service.clone(),
         namespace: deployment.namespace.clone(),
-        port: deployment.spec.port()?,
+        port,
         container: Some(replica.container.clone()),
         address: None,
         probe: None,
         release: u64::try_from(deployment.generation).ok(),
-    })
+    };
+    let aliases = deployment.spec.stacked.iter().flat_map(|it| &it.aliases).map(|alias| Registration {
+        id: format!("{}:{}", own.id, alias.name).parse().expect("two names and a colon are an id"),
+        service: alias.name.clone(),
+        port: alias.port.unwrap_or(port),
+        ..own.clone()
+    });
+    aliases.chain([own.clone()]).collect()
 }

@@ -44,6 +44,9 @@ pub struct Route {
     pub path: Vec<Segment>,
     /// It gets a certificate.
     pub is_https: bool,
+    /// The alias that it leads to, where a service has several ports with domains.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<coolmesh_schema::names::ServiceName>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -173,7 +176,7 @@ impl Route {
         if path.len() > MAX_PATH_DEPTH {
             return Err(format!("a path may have {MAX_PATH_DEPTH} parts"));
         }
-        Ok(Self { host, path, is_https })
+        Ok(Self { host, path, is_https, service: None })
     }
 
     pub fn scheme(&self) -> &'static str {

@@ -21,6 +21,8 @@ pub struct Installation {
     pub egress: Egress,
     pub trusted_proxies: Vec<IpNet>,
     pub mailer: Option<Mailer>,
+    /// Stacks that ask for a domain are given one below this.
+    pub wildcard_domain: Option<super::Route>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -38,6 +40,7 @@ impl Default for Installation {
             egress: Egress::default(),
             trusted_proxies: Vec::new(),
             mailer: None,
+            wildcard_domain: None,
         }
     }
 }

@@ -38,9 +38,18 @@ pub struct ReleaseEnv {
     pub for_build: Vec<EnvVar>,
     /// The shared values that went into them, which a log may show by themselves.
     pub shared: Vec<Secret>,
+    /// Of a service of a stack.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Box<super::Container>>,
 }
 
 impl ReleaseEnv {
+    /// Whether containers get the same from both, whichever variables that came from.
+    pub fn gives_the_same(&self, other: &Self) -> bool {
+        (&self.variables, &self.for_build, &self.container)
+            == (&other.variables, &other.for_build, &other.container)
+    }
+
     pub fn redactor(&self) -> Redactor {
         let own = self.variables.iter().chain(&self.for_build).map(EnvVar::value);
         Redactor::new(own.chain(self.shared.iter().map(Secret::expose)))

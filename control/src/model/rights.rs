@@ -99,6 +99,22 @@ impl<'a> Place<'a> {
     }
 }
 
+/// The place of a row that may outlive its environment, and is then the whole team's.
+#[derive(Clone, serde::Deserialize)]
+pub struct Home {
+    pub project_uuid: Option<ProjectId>,
+    pub home_uuid: Option<EnvironmentId>,
+    pub is_protected: bool,
+}
+
+impl Home {
+    /// With none, it may hold what was a protected environment's.
+    pub fn place(&self) -> Place<'_> {
+        let is_protected = self.is_protected || self.home_uuid.is_none();
+        Place { project: self.project_uuid.as_ref(), environment: self.home_uuid.as_ref(), is_protected }
+    }
+}
+
 #[derive(Clone)]
 pub struct Rights {
     pub membership: Option<(TeamId, Access)>,

@@ -31,6 +31,9 @@ pub struct AppSecrets {
     /// The keys that the git server has shown over SSH.
     pub known_hosts: String,
     pub salt: Secret,
+    /// What a service of a stack has in place of variables of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub of_stack: Option<super::ReleaseEnv>,
 }
 
 impl Default for Settings {
@@ -55,6 +58,7 @@ impl AppSecrets {
             git: None,
             known_hosts: String::new(),
             salt: random_text(32).into(),
+            of_stack: None,
         }
     }
 }

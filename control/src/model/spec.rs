@@ -5,11 +5,14 @@ use std::{collections::BTreeMap, num::NonZeroU16, str::FromStr, time::Duration};
 use coolmesh_schema::{
     checked_string,
     names::{ContainerName, EndpointId, HostId},
-    primitives::{HealthCheck, ProbePath},
+    primitives::{ContainersCreate, HealthCheck, ProbePath},
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Architecture, Build, Limits, Mount, PublishedPort, Routing, Scale, Script, Source};
+use super::{
+    Architecture, Build, Life, Limits, Mount, MountName, PublishedPort, ReleaseEnv, Routing, Scale, Script,
+    Source, Stacked,
+};
 
 /// Stored as JSON, so a new field needs a default.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +39,8 @@ pub struct Spec {
     pub post_deployment: Option<Script>,
     /// For each of those two.
     pub command_timeout_secs: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stacked: Option<Stacked>,
 }
 
 /// When in a deployment a user's command runs.
@@ -116,7 +121,8 @@ pub struct Probe {
 pub enum Check<'a> {
     Tcp(NonZeroU16),
     Http(NonZeroU16, &'a ProbePath),
-    Command(&'a Script),
+    /// A stack's service has it among its sealed settings.
+    Command(Option<&'a Script>),
 }
 
 impl Spec {
@@ -148,6 +154,7 @@ impl Spec {
             pre_deployment: None,
             post_deployment: None,
             command_timeout_secs: 600,
+            stacked: None,
         }
     }
 
@@ -162,7 +169,9 @@ impl Spec {
             ("health_check_path", "a probe needs a port, in ports_exposes or health_check_port")
         } else if any_two(&self.published, PublishedPort::clashes_with) {
             ("ports_mappings", "a server's port is given twice")
-        } else if any_two(&self.volumes, |a, b| a.name == b.name || a.path == b.path) {
+        } else if any_two(&self.volumes, |a, b| {
+            a.name == b.name && self.stacked.is_none() || a.path == b.path
+        }) {
             ("volumes", "a name or a path is given twice")
         } else if self.is_exclusive() && self.strategy == Strategy::BlueGreen {
             ("strategy", "blue_green runs two releases at once, which a volume or a published port forbids")
@@ -191,19 +200,66 @@ impl Spec {
 
     pub fn check(&self) -> Option<Check<'_>> {
         let probe = Some(&self.probe).filter(|probe| probe.enabled)?;
-        if let Some(command) = &probe.command {
-            return Some(Check::Command(command));
+        if probe.command.is_some() || self.stacked.as_ref().is_some_and(|it| it.has_health_command) {
+            return Some(Check::Command(probe.command.as_ref()));
         }
         let port = probe.port.or(self.port())?;
         Some(probe.path.as_ref().map_or(Check::Tcp(port), |path| Check::Http(port, path)))
     }
 
-    pub fn health_check(&self) -> Option<HealthCheck> {
+    /// Gives a container what a replica has and a one-off command has not.
+    pub fn equip(&self, env: &ReleaseEnv, request: &mut ContainersCreate) {
+        let sealed = env.container.as_deref();
+        request.entrypoint = sealed.and_then(|it| it.entrypoint.clone());
+        request.command = sealed.map_or(&self.command, |it| &it.command).clone();
+        request.restart_policy = self.life().restart_policy();
+        request.health_check = self.health_check(sealed.map_or(&[], |it| &it.health_command));
+        request.ports = self.published.iter().map(PublishedPort::mapping).collect();
+    }
+
+    pub fn life(&self) -> Life {
+        self.stacked.as_ref().map_or(Life::Lasting, |it| it.life)
+    }
+
+    /// The port that its endpoints carry. A stack's service has a name even if it names no port.
+    pub fn endpoint_port(&self) -> Option<NonZeroU16> {
+        const DISCARD: u16 = 9;
+        match &self.stacked {
+            Some(it) if it.is_on_host_network || it.life == Life::Job => None,
+            Some(_) => self.port().or(NonZeroU16::new(DISCARD)),
+            None => self.port(),
+        }
+    }
+
+    /// The volumes that its server must have, whether or not it mounts them. One may come twice.
+    pub fn data(&self) -> impl Iterator<Item = &MountName> {
+        self.volumes.iter().map(|mount| &mount.name).chain(self.stacked.iter().flat_map(|it| &it.data))
+    }
+
+    pub fn has_data(&self) -> bool {
+        self.data().next().is_some()
+    }
+
+    /// As in Compose, a service's replicas share its volumes, where an application's each have their own.
+    pub fn shares_data(&self) -> bool {
+        self.stacked.is_some() && self.has_data()
+    }
+
+    /// Whether a host has room for only one of its replicas.
+    pub fn is_solitary(&self) -> bool {
+        !self.published.is_empty() || self.is_on_host_network() || self.has_data() && !self.shares_data()
+    }
+
+    fn is_on_host_network(&self) -> bool {
+        self.stacked.as_ref().is_some_and(|it| it.is_on_host_network)
+    }
+
+    fn health_check(&self, sealed: &[String]) -> Option<HealthCheck> {
         let probe = &self.probe;
         let (port, path, command) = match self.check()? {
             Check::Tcp(port) => (Some(port), None, Vec::new()),
             Check::Http(port, path) => (Some(port), Some(path.clone()), Vec::new()),
-            Check::Command(script) => (None, None, script.arguments()),
+            Check::Command(script) => (None, None, script.map_or_else(|| sealed.into(), Script::arguments)),
         };
         Some(HealthCheck {
             port,
@@ -223,14 +279,15 @@ impl Spec {
         Duration::from_secs(self.stop_grace_secs.into())
     }
 
-    /// Whether a host has room for only one of its replicas, which holds a volume or a port there.
+    /// Whether its replicas hold a volume or a port on their hosts, which two releases cannot have at once.
     pub fn is_exclusive(&self) -> bool {
         self.clashes_with(self)
     }
 
     /// Whether a replica of each, of one application, cannot run on one host together.
     pub fn clashes_with(&self, other: &Self) -> bool {
-        self.volumes.iter().any(|own| other.volumes.iter().any(|theirs| own.name == theirs.name))
+        self.data().any(|own| other.data().any(|theirs| own == theirs))
+            || self.is_on_host_network() && other.is_on_host_network()
             || self.published.iter().any(|own| other.published.iter().any(|theirs| own.clashes_with(theirs)))
     }
 

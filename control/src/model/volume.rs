@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use coolmesh_schema::checked_string;
+use coolmesh_schema::{checked_string, names::InvalidName, primitives::VolumeMount};
 use serde::{Deserialize, Serialize};
 
 checked_string!(
@@ -21,6 +21,19 @@ checked_string!(
 pub struct Mount {
     pub name: MountName,
     pub path: String,
+    #[serde(default)]
+    pub is_read_only: bool,
+}
+
+impl Mount {
+    /// As a host takes it, for the volume that has this name there.
+    pub fn of(&self, name_on_host: &str) -> Result<VolumeMount, InvalidName> {
+        format!("{name_on_host}:{}", self.place()).try_into()
+    }
+
+    fn place(&self) -> String {
+        format!("{}{}", self.path, if self.is_read_only { ":ro" } else { "" })
+    }
 }
 
 impl FromStr for Mount {
@@ -38,13 +51,13 @@ impl FromStr for Mount {
                 "a volume's path is absolute and below the root, with no '..', ':', ',' or options".into()
             );
         }
-        Ok(Self { name, path: path.into() })
+        Ok(Self { name, path: path.into(), is_read_only: false })
     }
 }
 
 impl fmt::Display for Mount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.name, self.path)
+        write!(f, "{}:{}", self.name, self.place())
     }
 }
 

@@ -1,4 +1,5 @@
-//! Reports what goes wrong with no event of its own: a lost server, a full disk, a certificate near its end.
+//! Reports what goes wrong with no event of its own: a lost server, a full disk, an overdue backup,
+//! a certificate near its end.
 //! Each is reported when it begins, and again only after it has ended.
 
 use std::time::Duration;
@@ -44,6 +45,7 @@ pub async fn raise_alarms(context: Context) {
 async fn pass(context: &Context) -> Result<()> {
     let mut tx = context.store.read().await?;
     let (mut raised, mut conditions) = (tx.alarms().await?, certificates(&mut tx).await?);
+    conditions.extend(backups(&mut tx).await?);
     for server in tx.joined_servers().await? {
         conditions.extend(context.fleet.view(&server.cluster_uuid).read(|view| of_server(view, &server)));
     }
@@ -105,6 +107,25 @@ fn of_server(view: &View, server: &Server) -> [Condition; 2] {
             [("disk.full", usage.clone()), ("disk.freed", usage)],
         ),
     ]
+}
+
+/// By the age of the last good one, so that it also covers a backup that never began.
+async fn backups(tx: &mut Tx) -> Result<Vec<Condition>> {
+    let condition = |schedule: crate::store::BackupSchedule| {
+        let (owed, what) = (schedule.owed_at?, schedule.policy.subject.to_string());
+        let late = format!("No backup of {what} has been verified since one was due at {}", owed.rfc3339());
+        Some(Condition {
+            name: format!("overdue {}", schedule.uuid),
+            holds: Some((owed + schedule.policy.timeout()).has_passed()),
+            team: schedule.team_id,
+            resource: (schedule.application_uuid.to_string(), schedule.application_name),
+            news: [
+                Some(("backup.overdue", late)),
+                Some(("backup.resumed", format!("The backup of {what} is up to date again"))),
+            ],
+        })
+    };
+    Ok(tx.every_backup_schedule().await?.into_iter().filter_map(condition).collect())
 }
 
 /// Of those that a domain is served with.

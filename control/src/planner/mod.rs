@@ -140,7 +140,7 @@ impl Host {
             return (0, why);
         }
         let mut bounds = vec![(self.kept + self.addresses, "its subnet has no more addresses".to_owned())];
-        if spec.is_exclusive() {
+        if spec.is_solitary() {
             bounds.insert(0, (1, "it can have only one replica with a volume or a published port".into()));
         }
         if let Some(Resources { free_memory_bytes: memory, free_cpu_millis: cpu, .. }) = self.resources {

@@ -21,7 +21,7 @@ pub struct Application {
     pub project_uuid: ProjectId,
     pub environment_uuid: EnvironmentId,
     pub environment_id: i64,
-    /// The environment that decides who may touch it: its own, or for a preview its application's.
+    /// The environment that decides who may touch it: its own, or else that of its parent or its stack.
     pub home_uuid: EnvironmentId,
     pub is_protected: bool,
     pub cluster_uuid: ClusterId,
@@ -36,6 +36,7 @@ pub struct Application {
     /// These two are set on a preview.
     pub parent_uuid: Option<AppId>,
     pub pull_request: Option<i64>,
+    pub stack_uuid: Option<crate::ids::StackId>,
     pub serving_uuid: Option<DeploymentId>,
     /// The release that serves, or that did until it was stopped.
     pub release_uuid: Option<ReleaseId>,
@@ -51,6 +52,21 @@ impl Application {
             is_protected: self.is_protected,
         }
     }
+
+    /// The uuid of whatever its volumes belong to.
+    pub fn data_owner(&self) -> &str {
+        self.stack_uuid.as_ref().map_or(self.uuid.as_str(), |stack| stack.as_str())
+    }
+
+    /// For what a stack's file decides.
+    pub fn require_own_settings(&self) -> Result<()> {
+        match self.stack_uuid {
+            Some(_) => {
+                Err(Error::Refused(format!("{} is part of a service or a database; change that.", self.name)))
+            }
+            None => Ok(()),
+        }
+    }
 }
 
 macro_rules! select {
@@ -60,7 +76,8 @@ macro_rules! select {
                     h.uuid AS home_uuid, h.is_protected
              FROM applications a JOIN environments e ON e.uuid = a.environment_uuid
              LEFT JOIN applications parent ON parent.uuid = a.parent_uuid
-             JOIN environments h ON h.uuid = COALESCE(parent.environment_uuid, a.environment_uuid) ",
+             LEFT JOIN stacks k ON k.uuid = a.stack_uuid
+             JOIN environments h ON h.uuid = COALESCE(k.environment_uuid, parent.environment_uuid, a.environment_uuid) ",
             $rest
         )
     };

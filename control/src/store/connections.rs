@@ -29,6 +29,8 @@ pub struct Connection {
     pub protocol: RuleProtocol,
     /// With none, the target's own.
     pub port: Option<NonZeroU16>,
+    /// On a link to a database.
+    pub variable: Option<String>,
     pub created_at: Timestamp,
 }
 
@@ -88,6 +90,21 @@ impl Tx {
             self.revise(&source.cluster_uuid).await?;
         }
         self.connections(source).await?.into_iter().find(is_it).ok_or(Error::NotFound("Connection"))
+    }
+
+    /// The links that lead to a database's application.
+    pub async fn links_to(&mut self, target: &Application) -> Result<Vec<Connection>> {
+        self.all(select!("WHERE c.target_uuid = $1 AND c.variable IS NOT NULL"), &[&target.uuid]).await
+    }
+
+    pub async fn source_of(&mut self, connection: &Connection) -> Result<Application> {
+        self.any_application(&connection.source_uuid).await
+    }
+
+    pub async fn make_link(&mut self, connection: &Connection, variable: &str) -> Result<()> {
+        self.run("UPDATE connections SET variable = $1 WHERE uuid = $2", &[&variable, &connection.uuid])
+            .await
+            .map(drop)
     }
 
     pub async fn disconnect(&mut self, source: &Application, uuid: &ConnectionId) -> Result<()> {

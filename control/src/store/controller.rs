@@ -111,12 +111,26 @@ impl Tx {
         })
     }
 
-    /// The oldest unfinished deployment of each application.
+    /// The oldest unfinished deployment of each application, unless it waits for another or for a transfer.
     pub async fn due_deployments(&mut self) -> Result<Vec<DeploymentId>> {
-        let sql = "SELECT uuid AS n FROM deployments WHERE id IN (
-                       SELECT MIN(id) FROM deployments WHERE finished_at IS NULL GROUP BY application_uuid)
-                   ORDER BY id";
+        let sql = "SELECT d.uuid AS n FROM deployments d JOIN applications a ON a.uuid = d.application_uuid
+                   WHERE d.id IN (SELECT MIN(id) FROM deployments WHERE finished_at IS NULL GROUP BY application_uuid)
+                     AND NOT (d.state = 'pending' AND (
+                       EXISTS (SELECT 1 FROM deployment_waits w JOIN deployments other ON other.uuid = w.awaited_uuid
+                               WHERE w.deployment_uuid = d.uuid AND other.finished_at IS NULL)
+                       OR d.kind NOT IN ('heal', 'stop') AND COALESCE(a.stack_uuid, a.uuid) IN (
+                               SELECT owner FROM transfers WHERE finished_at IS NULL AND is_exclusive = 1)))
+                   ORDER BY d.id";
         self.column(sql, &[]).await
+    }
+
+    /// The name of an application that it had to wait for, and whose deployment has not succeeded.
+    pub async fn failed_dependency(&mut self, deployment: &Deployment) -> Result<Option<String>> {
+        let sql =
+            "SELECT a.service AS n FROM deployment_waits w JOIN deployments d ON d.uuid = w.awaited_uuid
+                   JOIN applications a ON a.uuid = d.application_uuid
+                   WHERE w.deployment_uuid = $1 AND w.is_required = 1 AND d.error IS NOT NULL";
+        Ok(self.column(sql, &[&deployment.uuid]).await?.pop())
     }
 
     pub async fn load_deployment(&mut self, uuid: Option<&DeploymentId>) -> Result<Option<Deployment>> {
@@ -204,6 +218,10 @@ impl Tx {
     async fn hand_over(&mut self, deployment: &Deployment) -> Result<()> {
         let Deployment { uuid, application_uuid: app, serving_uuid, kind, .. } = deployment;
         self.run("UPDATE deployments SET replaced_uuid = $1 WHERE uuid = $2", &[serving_uuid, uuid]).await?;
+        // A job has ended by now, and the sweep takes its container.
+        if deployment.spec.life() == crate::model::Life::Job {
+            self.run("UPDATE deployments SET plan_json = '[]' WHERE uuid = $1", &[uuid]).await?;
+        }
         let serving = (*kind != Kind::Stop).then(|| uuid.clone());
         self.run("UPDATE applications SET serving_uuid = $1 WHERE uuid = $2", &[&serving, app]).await?;
         if serving.is_some() { self.promote(deployment).await } else { Ok(()) }

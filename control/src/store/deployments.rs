@@ -50,6 +50,7 @@ pub struct Deployment {
     pub namespace: Namespace,
     pub cluster_uuid: ClusterId,
     pub pull_request: Option<i64>,
+    pub stack_uuid: Option<crate::ids::StackId>,
     pub serving_uuid: Option<DeploymentId>,
 }
 
@@ -106,7 +107,7 @@ macro_rules! select {
     ($rest:literal) => {
         concat!(
             "SELECT d.*, r.number, r.image, r.digest, r.commit_id, r.architecture, r.builder_uuid,
-                    a.team_id, a.id AS application_id, a.name AS application_name, a.pull_request,
+                    a.team_id, a.id AS application_id, a.name AS application_name, a.pull_request, a.stack_uuid,
                     a.service, a.serving_uuid, e.namespace, e.cluster_uuid
              FROM deployments d
              JOIN releases r ON r.uuid = d.release_uuid

@@ -34,11 +34,12 @@ macro_rules! aging {
     };
 }
 
-fn tables(history_before: Timestamp) -> [([&'static str; 2], Timestamp); 7] {
+fn tables(history_before: Timestamp) -> [([&'static str; 2], Timestamp); 8] {
     let now = Timestamp::now();
     [
         (aging!("audit" "id" "created_at"), history_before),
         (aging!("events" "id" "created_at"), history_before),
+        (aging!("transfers" "uuid" "finished_at"), history_before),
         (aging!("replays" "hash" "created_at"), now - DAY),
         (aging!("sessions" "uuid" "expires_at"), now),
         (aging!("tickets" "hash" "expires_at"), now),

@@ -69,7 +69,7 @@ impl Tx {
         let cluster = self.cluster(app.team_id, Some(&app.cluster_uuid)).await?;
         // A name that no earlier preview has had, whose containers may still be there.
         let name = format!("pr-{pull_request}-{}", random_text(8));
-        let new = NewEnvironment { namespace: name.parse().ok(), name, description: None, is_preview: true };
+        let new = NewEnvironment { namespace: name.parse().ok(), name, description: None, is_hidden: true };
         let environment = self.create_environment(&project, &cluster, new).await?;
         let preview = self.create_application(app.team_id, &environment, app.service.as_str(), spec).await?;
         let sql = "UPDATE applications SET parent_uuid = $1, pull_request = $2, name = $3 WHERE uuid = $4";

@@ -51,12 +51,12 @@ pub struct NewEnvironment {
     pub description: Option<String>,
     /// By default it is made from the names of the project and the environment.
     pub namespace: Option<Namespace>,
-    pub is_preview: bool,
+    pub is_hidden: bool,
 }
 
 impl NewEnvironment {
     pub fn production() -> Self {
-        Self { name: "production".into(), description: None, namespace: None, is_preview: false }
+        Self { name: "production".into(), description: None, namespace: None, is_hidden: false }
     }
 }
 
@@ -117,7 +117,7 @@ impl Tx {
         }
         self.run(
             "INSERT INTO environments
-                 (uuid, id, project_uuid, cluster_uuid, name, description, namespace, is_preview, is_protected,
+                 (uuid, id, project_uuid, cluster_uuid, name, description, namespace, is_hidden, is_protected,
                   created_at, updated_at)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0, $9, $9)",
             &[
@@ -128,7 +128,7 @@ impl Tx {
                 &new.name,
                 &new.description,
                 &namespace,
-                &new.is_preview,
+                &new.is_hidden,
                 &Timestamp::now(),
             ],
         )
@@ -138,7 +138,7 @@ impl Tx {
 
     pub async fn environments(&mut self, team: TeamId) -> Result<Vec<Environment>> {
         let sql = "SELECT e.*, p.id AS project_id, p.team_id FROM environments e
-                   JOIN projects p ON p.uuid = e.project_uuid WHERE p.team_id = $1 AND e.is_preview = 0 ORDER BY e.id";
+                   JOIN projects p ON p.uuid = e.project_uuid WHERE p.team_id = $1 AND e.is_hidden = 0 ORDER BY e.id";
         self.all(sql, &[&team]).await
     }
 
@@ -171,11 +171,12 @@ impl Tx {
     }
 
     pub async fn delete_environment(&mut self, environment: &Environment) -> Result<()> {
-        let sql = "SELECT COUNT(*) AS n FROM applications WHERE environment_uuid = $1";
+        let sql = "SELECT (SELECT COUNT(*) FROM applications WHERE environment_uuid = $1)
+                        + (SELECT COUNT(*) FROM stacks WHERE environment_uuid = $1) AS n";
         if self.number(sql, &[&environment.uuid]).await? > 0 {
             let name = &environment.name;
             return Err(Error::Refused(format!(
-                "The environment {name:?} has applications; delete them first."
+                "The environment {name:?} has applications, services or databases; delete them first."
             )));
         }
         self.drop_grants(environment.team_id, |grant| {

@@ -85,6 +85,10 @@ impl Tx {
         app.spec =
             Spec { source: if is_built { app.spec.source } else { spec.source.clone() }, ..spec.clone() };
         self.update_application(&app).await?;
+        if app.stack_uuid.is_some() {
+            let env = self.release_env(&release.uuid).await?;
+            self.set_stacked_env(&app, env).await?;
+        }
         self.enqueue(&app, Kind::Rollback, &release.uuid, &spec).await
     }
 
@@ -165,7 +169,7 @@ impl Tx {
     }
 
     /// The last in the queue that has not failed or been cancelled.
-    async fn coming(&mut self, app: &Application) -> Result<Option<Deployment>> {
+    pub(super) async fn coming(&mut self, app: &Application) -> Result<Option<Deployment>> {
         Ok(self.unfinished_of(app).await?.into_iter().rfind(|deployment| deployment.error.is_none()))
     }
 
@@ -176,7 +180,7 @@ impl Tx {
 
     /// If the same release waits already, that is the answer. One that has begun does not count: it may
     /// have read the tag before the push that this request follows.
-    async fn queue_frozen(
+    pub(super) async fn queue_frozen(
         &mut self,
         app: &Application,
         kind: Kind,
@@ -195,7 +199,7 @@ impl Tx {
         self.enqueue(app, kind, &release, spec).await
     }
 
-    async fn enqueue(
+    pub(super) async fn enqueue(
         &mut self,
         app: &Application,
         kind: Kind,

@@ -28,6 +28,9 @@ const SEALED: &[[&str; 3]] = sealed! {
     "channels" "uuid" "uuid" "target_sealed";
     "outbox" "uuid" "uuid" "letter_sealed";
     "clusters" "uuid" "uuid" "ca_sealed";
+    "stacks" "uuid" "uuid" "source_sealed";
+    "revisions" "uuid" "uuid" "content_sealed";
+    "templates" "uuid" "uuid" "text_sealed";
     "applications" "uuid" "uuid" "secrets_sealed";
     "variables" "uuid" "scope" "value_sealed";
     "registries" "uuid" "uuid" "password_sealed";
@@ -37,6 +40,7 @@ const SEALED: &[[&str; 3]] = sealed! {
     "certificates" "uuid" "uuid" "bundle_sealed";
     "acme_accounts" "directory" "directory" "credentials_sealed";
     "acme_orders" "domain" "domain" "request_key_sealed";
+    "storages" "uuid" "uuid" "access_sealed";
 };
 
 #[derive(Deserialize)]

@@ -112,7 +112,14 @@ impl Tx {
         let here = live.iter().filter(|deployment| deployment.runs_on(&server.uuid));
         let apps: BTreeSet<_> = here.map(|deployment| deployment.name_for(server.team_id)).collect();
         if apps.is_empty() {
-            return Ok(());
+            return match &self.data_on(server).await?[..] {
+                [] => Ok(()),
+                volumes => Err(Error::Refused(format!(
+                    "The server {} holds data: {}. Move or delete those volumes first.",
+                    server.name(),
+                    volumes.join(", ")
+                ))),
+            };
         }
         Err(Error::Refused(format!(
             "The server {} runs replicas of {}. Drain it first, and stop those that cannot move.",

@@ -52,9 +52,11 @@ params! {
     Option<Timestamp>, Option<TeamId>, Option<UserId>, Option<TokenId> => |value| Bound::Integer(value.map(|number| number.0));
     String, &str, HostId, Namespace, Region, ServiceName, Domain, MountName, RegistryHost, ClusterId, ProjectId,
         EnvironmentId, AppId, VariableId, ReleaseId, DeploymentId, RegistryId, VolumeId, ConnectionId,
-        KeyId, UploadId, CertificateId, ScheduleId, RunId, SessionId, InvitationId, ChannelId, LetterId, Email, ImageRef
+        KeyId, UploadId, CertificateId, ScheduleId, RunId, SessionId, InvitationId, ChannelId, LetterId, Email, ImageRef,
+    StackId, TemplateId, StorageId, BackupScheduleId, BackupId, TransferId
         => |value| Bound::Text(Some(value.to_string()));
-    Option<String>, Option<&str>, Option<DeploymentId>, Option<ReleaseId>, Option<HostId>, Option<ChannelId>, Option<Commit>, Option<Architecture>
+    Option<String>, Option<&str>, Option<DeploymentId>, Option<ReleaseId>, Option<HostId>, Option<ChannelId>, Option<Commit>, Option<Architecture>,
+    Option<AppId>, Option<StackId>, Option<BackupId>, Option<EnvironmentId>
         => |value| Bound::Text(value.as_ref().map(ToString::to_string));
     State, Kind, Outcome, RunStatus, Duty => |value| Bound::Text(Some(value.name().into()));
 }

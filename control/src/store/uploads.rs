@@ -66,6 +66,13 @@ impl Tx {
         }
     }
 
+    pub(super) async fn has_upload(&mut self, team: TeamId, upload: &UploadId) -> Result<bool> {
+        Ok(self
+            .number("SELECT COUNT(*) AS n FROM uploads WHERE team_id = $1 AND uuid = $2", &[&team, upload])
+            .await?
+            > 0)
+    }
+
     pub(super) async fn forget_uploads(&mut self) -> Result<()> {
         let sql = "DELETE FROM uploads WHERE application_uuid IS NULL AND created_at < $1 OR is_replaced = 1
                    AND application_uuid NOT IN (SELECT application_uuid FROM deployments WHERE finished_at IS NULL)";

@@ -26,6 +26,7 @@ pub enum Scope {
     Application(AppId),
     /// What an application's previews have in place of its own.
     Previews(AppId),
+    Stack(crate::ids::StackId),
 }
 
 impl Scope {
@@ -36,6 +37,7 @@ impl Scope {
             Self::Environment(environment) => format!("environment {environment}"),
             Self::Application(app) => format!("application {app}"),
             Self::Previews(app) => format!("previews {app}"),
+            Self::Stack(stack) => format!("stack {stack}"),
         }
     }
 }
@@ -60,6 +62,20 @@ pub struct VariableChange {
     pub is_runtime: Option<bool>,
     pub is_buildtime: Option<bool>,
     pub is_shown_once: Option<bool>,
+}
+
+impl VariableChange {
+    /// For a value that was made here, in which nothing is a reference.
+    pub fn literal(key: &str, value: &str) -> Result<Self> {
+        let pair = EnvVar::new(key, value).map_err(|error| Error::invalid("key", error))?;
+        Ok(Self {
+            pair,
+            is_literal: Some(true),
+            is_runtime: Some(true),
+            is_buildtime: None,
+            is_shown_once: None,
+        })
+    }
 }
 
 /// All that one application's variables may refer to.
@@ -129,11 +145,20 @@ impl Tx {
     }
 
     pub async fn shared_variables(&mut self, app: &Application) -> Result<SharedVariables> {
+        self.shared_in(app.team_id, &app.project_uuid, &app.environment_uuid).await
+    }
+
+    pub(super) async fn shared_in(
+        &mut self,
+        team: TeamId,
+        project: &ProjectId,
+        environment: &EnvironmentId,
+    ) -> Result<SharedVariables> {
         let mut shared = HashMap::new();
         for (level, scope) in [
-            (Level::Team, Scope::Team(app.team_id)),
-            (Level::Project, Scope::Project(app.project_uuid.clone())),
-            (Level::Environment, Scope::Environment(app.environment_uuid.clone())),
+            (Level::Team, Scope::Team(team)),
+            (Level::Project, Scope::Project(project.clone())),
+            (Level::Environment, Scope::Environment(environment.clone())),
         ] {
             let variables = self.variables(&scope).await?.into_iter();
             shared.insert(
@@ -146,6 +171,9 @@ impl Tx {
 
     /// What a release made now would run with.
     pub(super) async fn resolve_variables(&mut self, app: &Application) -> Result<ReleaseEnv> {
+        if let Some(env) = self.secrets(app)?.of_stack {
+            return Ok(env);
+        }
         let mut own = BTreeMap::new();
         for scope in app
             .parent_uuid
@@ -208,12 +236,13 @@ impl Tx {
 
     async fn set_variable(&mut self, scope: &Scope, change: &VariableChange) -> Result<()> {
         let VariableChange { pair, is_literal, is_runtime, is_buildtime, is_shown_once } = change;
-        let (mut team, mut project, mut environment, mut app) = (None, None, None, None);
+        let (mut team, mut project, mut environment, mut app, mut stack) = (None, None, None, None, None);
         match scope {
             Scope::Team(id) => team = Some(*id),
             Scope::Project(id) => project = Some(id.as_str()),
             Scope::Environment(id) => environment = Some(id.as_str()),
             Scope::Application(id) | Scope::Previews(id) => app = Some(id.as_str()),
+            Scope::Stack(id) => stack = Some(id.as_str()),
         }
         let (uuid, id, scope) = (VariableId::generate(), self.next_id().await?, scope.key());
         let sealed = self.vault().seal(&scope, pair)?;
@@ -221,9 +250,9 @@ impl Tx {
             [is_literal, is_shown_once, is_runtime, is_buildtime].map(|flag| flag.map(i64::from));
         self.run(
             "INSERT INTO variables (uuid, id, scope, team_id, project_uuid, environment_uuid, application_uuid, name,
-                                    value_sealed, is_literal, is_shown_once, created_at, updated_at, is_runtime, is_buildtime)
+                                    value_sealed, is_literal, is_shown_once, created_at, updated_at, is_runtime, is_buildtime, stack_uuid)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, COALESCE($10, 0), COALESCE($11, 0), $12, $12,
-                     COALESCE($13, 1), COALESCE($14, 0))
+                     COALESCE($13, 1), COALESCE($14, 0), $15)
              ON CONFLICT (scope, name) DO UPDATE SET value_sealed = $9, updated_at = $12,
                  is_literal = COALESCE($10, variables.is_literal), is_shown_once = COALESCE($11, variables.is_shown_once),
                  is_runtime = COALESCE($13, variables.is_runtime), is_buildtime = COALESCE($14, variables.is_buildtime)",
@@ -242,6 +271,7 @@ impl Tx {
                 &Timestamp::now(),
                 &is_runtime,
                 &is_buildtime,
+&stack,
             ],
         )
         .await

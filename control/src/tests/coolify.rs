@@ -24,6 +24,8 @@ const KEY: &str =
 const PROJECT: &str = "id# uuid name description";
 const QUEUED: &str = "message deployment_uuid";
 const SERVER: &str = "id# uuid name description ip proxy_type settings/is_reachable? settings/is_usable? settings/is_build_server?";
+const SERVICE: &str =
+    "id# uuid name description environment_id# docker_compose_raw service_type created_at updated_at";
 const TASK: &str = "id# uuid enabled? name command frequency timeout# created_at updated_at";
 const TEAM: &str = "id# name description personal_team? created_at updated_at";
 const USER: &str = "id# name email email_verified_at two_factor_confirmed_at created_at updated_at";
@@ -82,6 +84,39 @@ const OPERATIONS: &[(&str, u16, &str, &str)] = &[
         "uuid status message started_at finished_at created_at",
     ),
     ("DELETE /applications/{app}/scheduled-tasks/{task}", 200, "", "message"),
+    ("GET /services", 200, "/0", SERVICE),
+    ("POST /services", 201, "", "uuid"),
+    ("GET /services/{service}", 200, "", SERVICE),
+    ("PATCH /services/{service}", 200, "", "uuid"),
+    ("GET /services/{service}/logs", 200, "", "logs"),
+    ("GET /services/{service}/envs", 200, "/0", VARIABLE),
+    ("POST /services/{service}/envs", 201, "", "uuid"),
+    ("PATCH /services/{service}/envs", 201, "", VARIABLE),
+    ("PATCH /services/{service}/envs/bulk", 201, "/0", VARIABLE),
+    ("DELETE /services/{service}/envs/{variable}", 200, "", "message"),
+    ("POST /services/{service}/restart", 200, "", "message"),
+    ("POST /services/{service}/stop", 200, "", "message"),
+    ("POST /services/{service}/start", 200, "", "message"),
+    ("DELETE /services/{service}", 200, "", "message"),
+    ("GET /databases", 200, "/0", "uuid name image status"),
+    ("POST /databases/redis", 201, "", "uuid"),
+    ("GET /databases/{database}", 200, "", "uuid internal_db_url is_public? public_port#"),
+    ("PATCH /databases/{database}", 200, "", "message"),
+    ("GET /databases/{database}/logs", 200, "", "logs"),
+    ("GET /databases/{database}/backups", 200, "/0", "uuid enabled? frequency"),
+    ("POST /databases/{database}/backups", 201, "", "uuid message"),
+    ("PATCH /databases/{database}/backups/{schedule}", 200, "", "message"),
+    (
+        "GET /databases/{database}/backups/{schedule}/executions",
+        200,
+        "/executions/0",
+        "uuid filename size# created_at message status",
+    ),
+    ("DELETE /databases/{database}/backups/{schedule}/executions/{backup}", 200, "", "message"),
+    ("DELETE /databases/{database}/backups/{schedule}", 200, "", "message"),
+    ("POST /databases/{database}/restart", 200, "", "message"),
+    ("POST /databases/{database}/stop", 200, "", "message"),
+    ("POST /databases/{database}/start", 200, "", "message"),
     ("GET /deployments/{deployment}", 200, "", DEPLOYMENT),
     ("GET /deployments/applications/{app}", 200, "/deployments/0", DEPLOYMENT),
     ("POST /deploy", 200, "/deployments/0", "message resource_uuid deployment_uuid"),
@@ -91,6 +126,7 @@ const OPERATIONS: &[(&str, u16, &str, &str)] = &[
     ("POST /applications/{app}/start", 200, "", QUEUED),
     ("DELETE /applications/{app}/previews/{pull_request}", 200, "", "message"),
     ("DELETE /applications/{app}", 200, "", "message"),
+    ("DELETE /databases/{database}", 200, "", "message"),
 ];
 
 #[tokio::test]

@@ -19,6 +19,8 @@ use crate::api::{
 /// An empty file, gzipped.
 const GZIP: &[u8] = b"\x1f\x8b\x08\0\0\0\0\0\0\x03\x03\0\0\0\0\0\0\0\0\0";
 
+const STACK: &str = "services:\n  web:\n    image: web\n    environment: [PASSWORD]";
+
 /// By the names that paths give them.
 #[derive(Clone)]
 pub struct Ids(pub BTreeMap<&'static str, String>);
@@ -61,6 +63,7 @@ impl Ids {
             ("provider", "own".into()),
         ]));
         ids.add_the_rest(plane).await;
+        ids.add_stacks(plane).await;
         ids
     }
 
@@ -93,6 +96,40 @@ impl Ids {
             let made = plane.ok(&format!("POST {}", self.fill(path)), self.fill(body)).await;
             self.0.insert(name, text(&made["uuid"]));
         }
+    }
+
+    async fn add_stacks(&mut self, plane: &Plane) {
+        let (service, _) = plane.up(STACK, json!({"env": {"PASSWORD": CANARY}})).await;
+        let variable = text(&plane.get(&format!("{service}/envs")).await[0]["uuid"]);
+        let database = plane.ok("POST /databases/postgresql", json!({"instant_deploy": true})).await;
+        plane.settle(&database).await;
+        // Only an administrator may make one through the API.
+        let (storage, place) =
+            (crate::ids::StorageId::generate(), crate::data::Place::Folder(plane.dir.path().into()));
+        let mut tx = plane.context().store.write().await.unwrap();
+        tx.save_storage(self.0["team"].parse().unwrap(), &storage, "disk", &crate::data::Access::new(place))
+            .await
+            .unwrap();
+        tx.commit().await.unwrap();
+        self.0.extend([
+            ("service", service["/services/".len()..].into()),
+            ("service_variable", variable),
+            ("database", text(&database["uuid"])),
+            ("storage", storage.to_string()),
+        ]);
+        plane.ok(&self.fill("POST /databases/{database}/links"), json!({"target_uuid": self.0["app"]})).await;
+        let schedule =
+            plane.ok(&self.fill("POST /databases/{database}/backups"), json!({"backup_now": true})).await;
+        self.0.extend([("schedule", text(&schedule["uuid"])), ("backup", text(&schedule["backup_uuid"]))]);
+        plane.ends(&self.fill("/backups/{backup}")).await;
+        let transfer = plane.transfer(&self.fill("POST /backups/{backup}/restore"), &json!({})).await;
+        let of_app =
+            plane.ok(&self.fill("POST /applications/{app}/backups"), json!({"volume": "data"})).await;
+        let template =
+            plane.ok("POST /templates", json!({"name": self.0["name"], "docker_compose_raw": STACK})).await;
+        let spare = plane.add_host("spare", "eu").await.to_string();
+        self.0.extend([("transfer", text(&transfer["uuid"])), ("app_schedule", text(&of_app["uuid"]))]);
+        self.0.extend([("template", text(&template["uuid"])), ("spare", spare)]);
     }
 
     /// What only the first team's token can make.
@@ -132,10 +169,14 @@ pub fn line(route: &Route) -> String {
     format!("{} {}", route.method, route.path)
 }
 
-/// Its line, with a name for each kind of variable.
+/// Its line, with a name for each kind of variable and of schedule.
 pub fn template(route: &Route) -> String {
-    let owner =
-        ["environment", "project", "team"].into_iter().find(|kind| route.path.contains(&format!("/{kind}")));
+    if route.path.starts_with("/applications") && route.path.contains("{schedule}") {
+        return line(route).replace("{schedule}", "{app_schedule}");
+    }
+    let owner = ["environment", "project", "team", "service"]
+        .into_iter()
+        .find(|kind| route.path.contains(&format!("/{kind}")));
     owner.map_or(line(route), |kind| line(route).replace("{variable}", &format!("{{{kind}_variable}}")))
 }
 
@@ -167,6 +208,19 @@ fn fields(route: &Route) -> Value {
         "application.apply" => json!({"name": "web", "environment_uuid": "{environment}"}),
         "connection.create" => json!({"target_uuid": "{app}", "port": 81}),
         "schedule.create" => json!({"name": "new", "command": "exit 0", "frequency": "yearly"}),
+        "service.create" | "service.apply" | "template.save" => {
+            let home = (route.id != "template.save").then_some("{environment}");
+            json!({"name": "new", "docker_compose_raw": STACK, "environment_uuid": home})
+        }
+        "database.create" => json!({"environment_uuid": "{environment}"}),
+        "link.create" => json!({"target_uuid": "{app}"}),
+        "backup_schedule.create" => {
+            json!({"frequency": "daily", "s3_storage_uuid": "{storage}", "volume": "data"})
+        }
+        "volume.move" => json!({"server_uuid": "{spare}"}),
+        "storage.create" | "storage.update" => {
+            json!({"name": "new", "endpoint": "http://127.0.0.1:9", "bucket": "b", "access_key": "a", "secret_key": CANARY})
+        }
         "application.deploy" => json!({"uuid": "{app}"}),
         "application.rollback" => json!({"release": "{release}"}),
         "application.scale" => json!({"replicas": 1}),

@@ -41,11 +41,13 @@ pub type Script = Box<dyn FnMut(&HostId, &Command) -> Option<Fault> + Send>;
 pub struct Hosts {
     world: Arc<Mutex<World>>,
     version: watch::Sender<u64>,
+    /// The calls whose input has ended.
+    inputs_ended: watch::Sender<Vec<String>>,
 }
 
 impl Hosts {
     pub fn new() -> Self {
-        Self { world: Arc::default(), version: watch::Sender::new(0) }
+        Self { world: Arc::default(), version: watch::Sender::new(0), inputs_ended: watch::Sender::default() }
     }
 
     /// Flux is up for as long as the handle is kept.
@@ -54,7 +56,7 @@ impl Hosts {
         let listener = UnixListener::bind(socket).unwrap();
         let router = Router::new().route(STREAMS_PATH, get(streams)).route(DISPATCH_PATH, post(dispatch));
         let router = router.route(REVOKE_PATH, post(revoke)).route(STREAM_PATH, post(streamed));
-        let router = router.route(&format!("{REQUESTS_PATH}/{{id}}/input"), post(async |_: String| ()));
+        let router = router.route(&format!("{REQUESTS_PATH}/{{id}}/input"), post(input));
         let router = router.with_state(self.clone());
         AbortOnDropHandle::new(tokio::spawn(async { axum::serve(listener, router).await.unwrap() }))
     }
@@ -107,6 +109,16 @@ async fn streams(State(hosts): State<Hosts>) -> Json<Vec<Stream>> {
     Json(connected.map(|(id, _)| Stream { host_id: id.clone(), caps: caps.clone() }).collect())
 }
 
+async fn input(
+    State(hosts): State<Hosts>,
+    axum::extract::Path(id): axum::extract::Path<String>,
+    Json(input): Json<Value>,
+) {
+    if input == "eof" {
+        hosts.inputs_ended.send_modify(|ids| ids.push(id));
+    }
+}
+
 async fn revoke(State(hosts): State<Hosts>, Json(request): Json<Value>) {
     hosts.edit(&request["host_id"].as_str().unwrap().parse().unwrap(), |host| host.is_connected = false);
 }
@@ -123,6 +135,15 @@ async fn streamed(State(hosts): State<Hosts>, Json(request): Json<Dispatch>) -> 
             output = output.lines().map(|line| format!("2030-01-01T00:00:00Z {line}\n")).collect();
         }
         let _ = lines.send(json!({"item": {"stdout": output}})).await;
+        if matches!(command, Command::VolumesImport(_)) && end["status"] == "ok" {
+            drop(
+                hosts
+                    .inputs_ended
+                    .subscribe()
+                    .wait_for(|ids| ids.iter().any(|id| end["request_id"] == *id))
+                    .await,
+            );
+        }
         if let Command::ContainersLogs(ContainersLogs { id, .. }) = &command {
             let runs = || {
                 hosts.lock().hosts[&host]

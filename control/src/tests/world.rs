@@ -15,6 +15,9 @@ use serde_json::{Value, json};
 
 use super::hosts::Script;
 
+/// What every database dumps, and every volume holds.
+pub const DUMP: &str = "rows of a canary, and more of them than the end of a dump is long";
+
 #[derive(Default)]
 pub struct Host {
     pub is_connected: bool,
@@ -40,6 +43,8 @@ pub struct World {
     /// Every command that reached a host.
     pub received: Vec<(HostId, Command)>,
     pub script: Option<Script>,
+    /// What a program in a container ends with, in place of a good dump.
+    pub executed: Option<Value>,
     /// Which digest every tag stands for.
     pub pushes: u8,
     /// The fewest endpoints that DNS has had at any moment since a test set it.
@@ -90,7 +95,7 @@ impl Host {
                 let env: Vec<_> = self.requests.get(&id)?.env.iter().map(EnvVar::value).collect();
                 return Some(json!({"output": format!("booting with {}\nlast words\n", env.join(" "))}));
             }
-            Command::VolumesDelete(_) => {}
+            Command::VolumesDelete(_) | Command::VolumesInspect(_) => {}
             other => panic!("the control plane has no use for {}", other.verb()),
         }
         Some(Value::Null)
@@ -197,6 +202,19 @@ impl World {
         match command {
             Command::MeshWatch(_) => return Some(json!(self.snapshot(id, version))),
             Command::MeshMembers(_) => return Some(json!(self.snapshot(id, version).members)),
+            Command::ContainersExec(_) => {
+                let output = format!("{DUMP}{}", crate::model::END_OF_DUMP);
+                return self
+                    .executed
+                    .clone()
+                    .or(Some(json!({"exit_code": 0, "output": output, "truncated": false})));
+            }
+            Command::VolumesExport(_) | Command::VolumesImport(_) => {
+                let sha256 = hex::encode(Fingerprint::of(DUMP.as_bytes()).0);
+                return Some(
+                    json!({"output": DUMP, "bytes": DUMP.len(), "sha256": sha256, "changed": false}),
+                );
+            }
             _ => {}
         }
         let host = self.hosts.get_mut(id)?;

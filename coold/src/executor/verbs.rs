@@ -88,6 +88,8 @@ impl Verbs {
             Command::VolumesInspect(it) => reply(it, runtime()?.volumes.inspect(it).await?),
             Command::VolumesList(it) => reply(it, runtime()?.volumes.list(it).await?),
             Command::VolumesDelete(it) => reply(it, runtime()?.volumes.delete(it).await?),
+            Command::VolumesExport(it) => reply(it, runtime()?.volumes.export(it, call).await?),
+            Command::VolumesImport(it) => reply(it, runtime()?.volumes.import(it, call).await?),
             Command::NetworksCreate(it) => reply(it, runtime()?.network.create(it).await?),
             Command::NetworksList(it) => reply(it, runtime()?.network.list(it).await?),
             Command::NetworksDelete(it) => reply(it, runtime()?.network.delete(it).await?),

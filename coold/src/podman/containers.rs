@@ -147,6 +147,16 @@ impl Podman {
     }
 
     /// Whoever made them.
+    pub async fn containers_with_volume(
+        &self,
+        name: &coolmesh_schema::names::VolumeName,
+    ) -> Result<Vec<Listed>> {
+        let filters = serde_json::json!({"volume": [name]}).to_string();
+        let request =
+            self.request(Method::GET, "/containers/json").query(&[("all", "true"), ("filters", &filters)]);
+        Ok(send(request).await?.json().await?)
+    }
+
     pub async fn all_containers(&self) -> Result<Vec<Listed>> {
         self.get("/containers/json?all=true").await
     }

@@ -67,9 +67,9 @@ impl HostQuirks {
         let lacks_pids =
             v2_controllers().is_some_and(|list| !list.split_whitespace().any(|name| name == "pids"));
         // Podman asks for 2^20 of each, which fails where root may not raise its limits.
-        let limit = |r#type, resource| {
+        let limit = |name: &str, resource| {
             let most = getrlimit(resource)?.1.min(1 << 20);
-            nix::Result::Ok(Rlimit { r#type, soft: most, hard: most })
+            nix::Result::Ok(Rlimit { r#type: name.into(), soft: most, hard: most })
         };
         Ok(Self {
             r_limits: vec![

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf};
 
 use coolmesh_schema::{
     names::{ContainerName, VolumeName},
-    primitives::{Capability, ContainerPath, PortProtocol, RestartPolicy, SearchDomain, User},
+    primitives::{
+        Capability, ContainerPath, Hostname, PortProtocol, RestartPolicy, SearchDomain, Sysctl, Tmpfs, User,
+    },
     secret::Secret,
 };
 use serde::{Deserialize, Serialize};
@@ -36,6 +38,27 @@ pub struct ContainerSpec {
     pub utsns: Option<NamespaceSpec>,
     #[serde(flatten)]
     pub network: NetworkSpec,
+    #[serde(flatten)]
+    pub tuning: TuningSpec,
+}
+
+#[derive(Debug, Serialize)]
+pub struct TuningSpec {
+    pub hostname: Option<Hostname>,
+    /// `name:address`.
+    pub hostadd: Vec<String>,
+    pub groups: Vec<User>,
+    pub read_only_filesystem: bool,
+    pub shm_size: Option<u64>,
+    pub sysctl: BTreeMap<Sysctl, String>,
+    pub stop_signal: Option<u8>,
+    pub terminal: bool,
+    pub stdin: bool,
+    pub cap_drop: Vec<Capability>,
+    pub no_new_privileges: bool,
+    pub seccomp_profile_path: Option<&'static str>,
+    pub apparmor_profile: Option<&'static str>,
+    pub selinux_opts: Vec<&'static str>,
 }
 
 #[derive(Debug, Serialize)]
@@ -70,8 +93,8 @@ pub struct PortSpec {
 }
 
 #[derive(Debug, Clone, Serialize)]
-#[serde(tag = "type", rename = "bind")]
 pub struct Mount {
+    r#type: &'static str,
     source: PathBuf,
     destination: String,
     options: Vec<String>,
@@ -80,7 +103,17 @@ pub struct Mount {
 impl Mount {
     pub fn new(source: PathBuf, destination: &str, options: &[impl AsRef<str>]) -> Self {
         let options = ["rbind"].into_iter().chain(options.iter().map(AsRef::as_ref));
-        Self { source, destination: destination.into(), options: options.map(String::from).collect() }
+        Self {
+            r#type: "bind",
+            source,
+            destination: destination.into(),
+            options: options.map(String::from).collect(),
+        }
+    }
+
+    pub fn tmpfs(Tmpfs { path, options }: &Tmpfs) -> Self {
+        let options = options.iter().map(ToString::to_string).collect();
+        Self { r#type: "tmpfs", source: "tmpfs".into(), destination: path.to_string(), options }
     }
 }
 
@@ -143,7 +176,7 @@ pub struct PidsLimit {
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Rlimit {
-    pub r#type: &'static str,
+    pub r#type: String,
     pub soft: u64,
     pub hard: u64,
 }

@@ -15,6 +15,7 @@ mod record;
 mod sink;
 mod spec;
 mod transfer;
+mod volume_archive;
 mod volumes;
 
 use std::{

@@ -7,7 +7,8 @@ use coolmesh_schema::{
     network::{ZONE, gateway},
     pki::Fingerprint,
     primitives::{
-        ContainersCreate, Device, HealthCheck, Limits, MountSource, NamespaceMode, PortMapping, SearchDomain,
+        Confinement, ContainersCreate, Device, ExtraHost, HealthCheck, Limits, MountSource, NamespaceMode,
+        PortMapping, SearchDomain, Tuning,
     },
 };
 use ipnet::Ipv4Net;
@@ -19,7 +20,8 @@ use crate::{
         HostQuirks, ImageConfig, image_name,
         spec::{
             ContainerSpec, CpuLimit, DeviceSpec, HealthConfig, LogConfig, MemoryLimit, Mount, NamedVolume,
-            NamespaceSpec, NetworkAttachment, NetworkSpec, PidsLimit, PortSpec, Resources,
+            NamespaceSpec, NetworkAttachment, NetworkSpec, PidsLimit, PortSpec, Resources, Rlimit,
+            TuningSpec,
         },
     },
 };
@@ -64,6 +66,7 @@ impl Site {
                 }
             }
         }
+        mounts.extend(request.tuning.tmpfs.iter().map(Mount::tmpfs));
         let device = |device: &Device| DeviceSpec {
             path: Device { source: admitted.real(&device.source), ..device.clone() }.into(),
         };
@@ -82,7 +85,8 @@ impl Site {
             healthconfig: request.health_check.as_ref().and_then(health_config),
             log_configuration: LogConfig { size: request.max_log_bytes.unwrap_or(DEFAULT_LOG_BYTES) },
             resource_limits: self.resources(request.limits),
-            r_limits: self.quirks.r_limits.clone(),
+            r_limits: self.r_limits(&request.tuning),
+            tuning: self.tuning(&request.tuning, address),
             mounts,
             volumes,
             privileged: request.privileged,
@@ -120,6 +124,43 @@ impl Site {
             spec.dns_search.extend(own.into_iter().chain(self.host_search.iter().cloned()));
         }
         Ok(spec)
+    }
+
+    fn tuning(&self, tuning: &Tuning, address: Ipv4Addr) -> TuningSpec {
+        let line = |host: &ExtraHost| match host.as_str().split_once(':') {
+            Some((name, "self")) => format!("{name}:{address}"),
+            Some((name, "host-gateway")) => format!("{name}:{}", gateway(self.subnet)),
+            _ => host.to_string(),
+        };
+        let lacks = |confinement| tuning.unconfined.contains(&confinement);
+        TuningSpec {
+            hostname: tuning.hostname.clone(),
+            hostadd: tuning.extra_hosts.iter().map(line).collect(),
+            groups: tuning.groups.clone(),
+            read_only_filesystem: tuning.read_only,
+            shm_size: tuning.shm_bytes,
+            sysctl: tuning.sysctls.clone(),
+            stop_signal: tuning.stop_signal.as_ref().map(|signal| signal.number()),
+            terminal: tuning.tty,
+            stdin: tuning.stdin_open,
+            cap_drop: tuning.dropped_capabilities.clone(),
+            no_new_privileges: tuning.no_new_privileges,
+            seccomp_profile_path: lacks(Confinement::Seccomp).then_some("unconfined"),
+            apparmor_profile: lacks(Confinement::Apparmor).then_some("unconfined"),
+            selinux_opts: Vec::from_iter(lacks(Confinement::Selinux).then_some("disable")),
+        }
+    }
+
+    /// Open files and processes are held to what the host can give, since more would fail the start.
+    fn r_limits(&self, tuning: &Tuning) -> Vec<Rlimit> {
+        let mut limits = self.quirks.r_limits.clone();
+        for (resource, asked) in &tuning.ulimits {
+            let r#type = resource.to_string();
+            let most = limits.extract_if(.., |it| it.r#type == r#type).last().map_or(u64::MAX, |it| it.hard);
+            let [soft, hard] = [asked.soft, asked.hard].map(|limit| limit.unwrap_or(u64::MAX).min(most));
+            limits.push(Rlimit { r#type, soft, hard });
+        }
+        limits
     }
 
     fn resources(&self, Limits { memory_bytes, cpu_millis, pids }: Limits) -> Resources {

@@ -11,13 +11,17 @@ use coolmesh_schema::{
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::{gate::Gate, policy::Claim};
-use crate::podman::{ListedVolume, Podman};
+use crate::{
+    podman::{ListedVolume, Podman},
+    wait::Turns,
+};
 
 /// Marks a volume as coold's.
 const LABEL: &str = "io.coolmesh.agent.volume";
 
 pub struct Volumes {
-    podman: Podman,
+    pub(super) podman: Podman,
+    pub(super) imports: Turns<VolumeName>,
     gate: Arc<Gate>,
     changes: Mutex<()>,
 }
@@ -31,7 +35,7 @@ pub struct Hold<'a> {
 
 impl Volumes {
     pub fn new(podman: Podman, gate: Arc<Gate>) -> Arc<Self> {
-        Arc::new(Self { podman, gate, changes: Mutex::new(()) })
+        Arc::new(Self { podman, imports: Turns::default(), gate, changes: Mutex::new(()) })
     }
 
     pub async fn create(&self, request: &VolumesCreate) -> Result<Volume> {

@@ -171,6 +171,8 @@ primitives! {
     Read "volumes.inspect" VolumesInspect -> Volume;
     Read "volumes.list" VolumesList -> Vec<Volume>;
     Change "volumes.delete" VolumesDelete -> Output;
+    Read "volumes.export" VolumesExport -> Archived;
+    Change "volumes.import" VolumesImport -> Archived;
     Change "networks.create" NetworksCreate -> NetworkSummary;
     Read "networks.list" NetworksList -> Vec<NetworkSummary>;
     Change "networks.delete" NetworksDelete -> Output;

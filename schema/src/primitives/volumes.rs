@@ -67,6 +67,32 @@ pub struct VolumesDelete {
     pub name: VolumeName,
 }
 
+/// Streams a volume's files as a tar, on `stdout`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumesExport {
+    pub name: VolumeName,
+    /// Fails if a running container has the volume, or if a file changes meanwhile.
+    #[serde(default)]
+    pub at_rest: bool,
+}
+
+/// Replaces a volume's files, all at once, with those of the tar on `stdin`. A missing volume is made.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumesImport {
+    pub name: VolumeName,
+}
+
+/// Of the tar that was sent or taken.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Archived {
+    pub bytes: u64,
+    pub sha256: String,
+    /// A file changed while it was read.
+    pub changed: bool,
+}
+
+impl Validate for VolumesExport {}
+impl Validate for VolumesImport {}
 impl Validate for VolumesInspect {}
 impl Validate for VolumesList {}
 impl Validate for VolumesDelete {}

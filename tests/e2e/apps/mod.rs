@@ -1,12 +1,14 @@
 //! An application's whole life: from its source to HTTPS, and back to an earlier release.
 
 mod builds;
+mod databases;
 mod forge;
 mod guard;
 mod lifecycle;
 mod push;
 mod routing;
 mod sabotage;
+mod stacks;
 mod teams;
 
 use std::{fs, time::Duration};

@@ -107,3 +107,32 @@ pub fn the_owners_are_out_of_reach(host: &Host) -> Result<()> {
     }
     host.rejects(create("theirs", json!({})), Conflict, "already in use")
 }
+
+pub fn each_part_of_its_tuning_takes_effect(host: &Host) -> Result<()> {
+    let tuning = json!({
+        "hostname": "own.test", "extra_hosts": ["a:192.0.2.7", "me:self"], "groups": ["77"], "read_only": true,
+        "tmpfs": [{"path": "/scratch", "options": ["size=1m"]}], "shm_bytes": 8 << 20, "stop_signal": "SIGUSR1",
+        "ulimits": {"nofile": {"soft": 99, "hard": 1_u64 << 40}}, "sysctls": {"net.core.somaxconn": "77"},
+        "tty": true, "stdin_open": true, "dropped_capabilities": ["ALL"], "no_new_privileges": true,
+    });
+    let script = "trap 'exit 7' USR1; [ -t 0 ] && touch /scratch/terminal; while :; do sleep 0.1; done";
+    host.run("tuned", json!({"tuning": tuning, "command": ["sh", "-c", script]}))?;
+    let checks = r#"set -x; [ "$(hostname) $(ulimit -n) $(cat /proc/sys/net/core/somaxconn)" = "own.test 99 77" ]
+        grep -E '^192.0.2.7\s+a$' /etc/hosts; grep -E "^$(hostname -i)\s+me$" /etc/hosts; grep -w 'Groups:.*77' /proc/1/status
+        touch /www/x && exit 1; grep '/dev/shm .*size=8192k' /proc/mounts; grep '/scratch tmpfs .*size=1024k' /proc/mounts
+        grep -E '^CapEff:\s0+$' /proc/1/status; grep -E '^NoNewPrivs:\s1' /proc/1/status; ls /scratch/terminal"#;
+    crate::scene::eventually("the container to be as it was tuned", || host.inside("tuned", checks))?;
+    host.ok(json!({"type": "containers.stop", "id": "tuned"}))?;
+    assert_eq!(host.ok(json!({"type": "containers.inspect", "id": "tuned"}))?["State"]["ExitCode"], 7);
+    for (tuning, setting) in [
+        (json!({"unconfined": ["seccomp"]}), "allow_privileged"),
+        (json!({"sysctls": {"net.ipv4.ip_forward": "1"}}), "NET_ADMIN"),
+    ] {
+        host.rejects(
+            create("loose", json!({"tuning": tuning})),
+            coolmesh_schema::failure::FailureKind::Denied,
+            setting,
+        )?;
+    }
+    host.ok(json!({"type": "containers.delete", "id": "tuned"})).map(drop)
+}

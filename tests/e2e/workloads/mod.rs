@@ -43,8 +43,10 @@ fn images_containers_and_volumes_go_through_their_lives() -> Result<()> {
         containers::each_step_may_be_repeated,
         containers::a_crash_loop_can_be_stopped,
         containers::a_process_gets_its_user_entrypoint_files_and_limits,
+        containers::each_part_of_its_tuning_takes_effect,
         containers::the_owners_are_out_of_reach,
         volumes::data_outlives_its_container,
+        volumes::an_import_replaces_all_of_its_files_or_none,
         volumes::a_name_is_never_a_prefix_and_never_the_owners,
     ]
 }

@@ -15,6 +15,8 @@ pub enum Volumes {
     /// List the volumes (the default)
     #[command(alias = "ls")]
     List,
+    /// Move a volume that no replica uses to another server, with those that must stay beside it
+    Move { uuid: VolumeId, server: String },
     /// Delete a volume that no replica uses, with its data
     #[command(aliases = ["rm", "remove"])]
     Delete { uuid: VolumeId },
@@ -66,6 +68,11 @@ pub async fn volumes(command: Option<Volumes>, context: &Context) -> anyhow::Res
                     Cell::plain(&it.uuid),
                 ]
             });
+        }
+        Volumes::Move { uuid, server } => {
+            let body = json!({"server_uuid": find::server(&client, &server).await?.uuid});
+            let begun = client.post(&format!("/volumes/{uuid}/move"), &body).await?;
+            super::backups::await_transfer(&client, console, begun, ("the move", "Moved.")).await?;
         }
         Volumes::Delete { uuid } => console.message(&client.delete(&format!("/volumes/{uuid}")).await?),
     }

@@ -37,6 +37,9 @@ pub struct SettingsArgs {
     smtp_url_file: Option<PathBuf>,
     #[arg(long, value_name = "EMAIL")]
     mail_from: Option<String>,
+    /// Stacks that ask for a domain get one below it, such as https://apps.example.com
+    #[arg(long, value_name = "URL")]
+    wildcard_domain: Option<String>,
     /// Forget the mail server
     #[arg(long, conflicts_with_all = ["smtp_url_file", "mail_from"])]
     no_mail: bool,
@@ -106,7 +109,7 @@ pub async fn settings(args: SettingsArgs, context: &Context) -> anyhow::Result<(
     let client = Client::current(context)?;
     let changes = given(json!({
         "public_url": args.public_url, "retention_days": args.retention_days, "requests_per_minute": args.requests_per_minute,
-        "allowed_networks": args.allowed_networks, "trusted_proxies": args.trusted_proxies, "mail_from": args.mail_from,
+        "allowed_networks": args.allowed_networks, "trusted_proxies": args.trusted_proxies, "mail_from": args.mail_from, "wildcard_domain": args.wildcard_domain,
         "smtp_url": secret(args.smtp_url_file)?.or(args.no_mail.then(String::new)),
     }));
     let path = "/installation/settings";
@@ -115,6 +118,7 @@ pub async fn settings(args: SettingsArgs, context: &Context) -> anyhow::Result<(
     context.console.result(&settings, |palette| {
         palette.fields([
             ("Public URL", Cell::maybe(settings.public_url.as_ref())),
+            ("Wildcard domain", Cell::maybe(settings.wildcard_domain.as_ref())),
             ("Retention, in days", Cell::plain(settings.retention_days)),
             ("Requests per minute", Cell::plain(settings.requests_per_minute)),
             ("Allowed networks", Cell::plain(settings.allowed_networks.join(","))),

@@ -155,6 +155,12 @@ async fn drain(client: &Client, context: &Context, server: &str, limit: Duration
         .iter()
         .filter_map(|it| Some(format!("\n{}: {}", it.application_name, it.obstacle.as_ref()?)));
     ensure!(drain.remaining.is_empty(), "{name} keeps what cannot move:{}", String::from_iter(stuck));
+    if !drain.volumes.is_empty() {
+        context.console.note(&format!(
+            "it still holds {}; `coolmesh volumes move` moves them",
+            drain.volumes.join(", ")
+        ));
+    }
     context
         .console
         .result(&drain, |palette| format!("{} runs no replicas.", palette.paint(Tone::Strong, &name)));

@@ -54,7 +54,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Owner {
-    /// An app; or for shared variables @team, @project:NAME or @environment:NAME
+    /// An app, or @stack:NAME; or for shared variables @team, @project:NAME or @environment:NAME
     owner: String,
     /// Where to look, if several environments have an app of that name
     #[arg(long)]
@@ -83,7 +83,7 @@ pub async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::Set { owner, settings, env_file, build, literal } => {
             let variables = dotenv::gather(&env_file, &settings, &|name| std::env::var(name).ok())?;
             let data = variables.iter().map(|(key, value)| {
-                json!({"key": key, "value": value, "is_preview": owner.preview, "is_literal": literal, "is_buildtime": build.then_some(true)})
+                json!({"key": key, "value": value, "is_preview": owner.preview.then_some(true), "is_literal": literal, "is_buildtime": build.then_some(true)})
             });
             let path = format!("{}/bulk", owner.path(&client).await?);
             client.patch::<serde_json::Value>(&path, &json!({"data": Vec::from_iter(data)})).await?;
@@ -118,6 +118,10 @@ impl Owner {
         ensure!(!(self.preview && self.owner.starts_with('@')), "only an app has previews");
         Ok(match self.owner.split_once(':').unwrap_or((&self.owner, "")) {
             ("@team", "") => "/team/envs".into(),
+            ("@stack", name) => {
+                let named = super::stacks::Named { name: name.into(), environment: self.environment.clone() };
+                format!("{}/envs", named.find(client, super::stacks::SERVICES).await?.0)
+            }
             ("@project", name) => format!("/projects/{}/envs", find::project(client, name).await?.uuid),
             ("@environment", name) => {
                 let environment = find::environment(client, name).await?;

@@ -3,6 +3,7 @@
 
 mod answer;
 mod call;
+mod holdings;
 mod principal;
 mod route;
 mod rows;

@@ -40,7 +40,13 @@ impl Rows {
 
     pub async fn application(&mut self, uuid: &str) -> Result<Application> {
         let app = self.tx.application(self.call.own_team()?, &id(uuid, "Application")?).await?;
-        self.admit(app.place(), "Application").map(|()| app)
+        self.admit(app.place(), "Application")?;
+        // A command in it has what it has of its server.
+        let has_host_access = app.spec.stacked.as_ref().is_some_and(|it| it.has_host_access);
+        if has_host_access && [Need::TERMINAL, Need::COMMANDS].contains(&self.call.need()) {
+            self.call.rights().require(Need::HOST_OPTIONS, app.place())?;
+        }
+        Ok(app)
     }
 
     /// The first `most` that the caller may view, of those whose id is above `after`.
@@ -168,19 +174,11 @@ impl Rows {
         self.admit(Place::TEAM, "Private key").map(|()| key)
     }
 
-    /// Each with its application, if it still has one; otherwise it is the whole team's.
-    pub async fn volumes(&mut self) -> Result<Vec<(Volume, Option<Application>)>> {
-        let (team, mut found) = (self.call.own_team()?, Vec::new());
-        for volume in self.tx.volumes(team).await? {
-            let app = match &volume.application_uuid {
-                Some(uuid) => Some(self.tx.application(team, uuid).await?),
-                None => None,
-            };
-            if self.call.rights().sees(app.as_ref().map_or(Place::TEAM, Application::place)) {
-                found.push((volume, app));
-            }
-        }
-        Ok(found)
+    /// Those that the caller may view.
+    pub async fn volumes(&mut self) -> Result<Vec<Volume>> {
+        let mut volumes = self.tx.volumes(self.call.own_team()?).await?;
+        volumes.retain(|volume| self.call.rights().sees(volume.home.place()));
+        Ok(volumes)
     }
 
     pub fn admit(&self, place: Place, what: &'static str) -> Result<()> {
@@ -208,7 +206,7 @@ impl Change {
         let Rows { tx, call } = &mut self.0;
         let (actor, action) = (call.actor(), call.action());
         // An application's events are written where they happen, and say more.
-        if matches!(about.kind, "project" | "environment" | "server" | "cluster") {
+        if matches!(about.kind, "project" | "environment" | "server" | "cluster" | "service" | "database") {
             tx.add_event(&about.id, None, action, &format!("By {}", actor.name)).await?;
         }
         tx.audit(&actor, call.audit_team(), action, about).await

@@ -55,8 +55,10 @@ pub struct Application {
     /// These two are set on a preview.
     pub parent_uuid: Option<AppId>,
     pub pull_request_id: Option<i64>,
+    /// The service or the database that it is part of.
+    pub service_uuid: Option<super::StackId>,
     /// `running:healthy`, `running:unknown` (no probe), `degraded:unhealthy`, `starting:unknown`,
-    /// `exited:unhealthy`, or `unknown:unknown` when no host can be heard.
+    /// `exited:unhealthy`, `exited:completed` (a stack's job), or `unknown:unknown` when no host can be heard.
     pub status: String,
     pub environment_id: i64,
     pub environment_uuid: EnvironmentId,
@@ -175,8 +177,10 @@ pub struct Volume {
     pub uuid: VolumeId,
     pub name: String,
     pub name_on_host: String,
-    /// Absent once the application has been deleted.
+    /// It has one of these two, until that is deleted.
     pub application_uuid: Option<AppId>,
+    pub service_uuid: Option<super::StackId>,
+    /// Of whichever it has.
     pub application_name: Option<String>,
     #[schema(value_type = String)]
     pub server_uuid: HostId,

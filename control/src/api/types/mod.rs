@@ -22,9 +22,11 @@ macro_rules! named {
 
 mod access;
 mod applications;
+mod backups;
 mod credentials;
 mod deployments;
 mod oversight;
+mod stacks;
 mod triggers;
 
 use std::collections::BTreeMap;
@@ -38,11 +40,14 @@ use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::{access::*, applications::*, credentials::*, deployments::*, oversight::*, triggers::*};
+pub use self::{
+    access::*, applications::*, backups::*, credentials::*, deployments::*, oversight::*, stacks::*,
+    triggers::*,
+};
 pub use crate::ids::{
-    AppId, CertificateId, ChannelId, ClusterId, ConnectionId, DeploymentId, EnvironmentId, InvitationId,
-    KeyId, ProjectId, RegistryId, ReleaseId, RunId, ScheduleId, SessionId, TeamId, TokenId, UploadId, UserId,
-    VariableId, VolumeId,
+    AppId, BackupId, BackupScheduleId, CertificateId, ChannelId, ClusterId, ConnectionId, DeploymentId,
+    EnvironmentId, InvitationId, KeyId, ProjectId, RegistryId, ReleaseId, RunId, ScheduleId, SessionId,
+    StackId, StorageId, TeamId, TemplateId, TokenId, TransferId, UploadId, UserId, VariableId, VolumeId,
 };
 
 /// Every error, and the answer to a request that has nothing else to say.
@@ -271,6 +276,8 @@ named! {
 pub struct Drain {
     pub duty: Duty,
     pub remaining: Vec<Remaining>,
+    /// The volumes that are on it, which stay until they are moved.
+    pub volumes: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]

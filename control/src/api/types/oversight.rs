@@ -39,17 +39,19 @@ named! {
         DiskFull "disk_full",
         CertificateExpiring "certificate_expiring",
         ScheduleFailed "schedule_failed",
+        BackupFailed "backup_failed",
     }
 }
 
 impl Topic {
-    pub const PROBLEMS: [Self; 6] = [
+    pub const PROBLEMS: [Self; 7] = [
         Self::DeploymentFailed,
         Self::ServerLost,
         Self::CrashLoop,
         Self::DiskFull,
         Self::CertificateExpiring,
         Self::ScheduleFailed,
+        Self::BackupFailed,
     ];
 
     /// By an event's kind. Who is told of a problem is also told of its end.
@@ -62,6 +64,7 @@ impl Topic {
             "disk.full" | "disk.freed" => Self::DiskFull,
             "certificate.expiring" => Self::CertificateExpiring,
             "schedule.failed" => Self::ScheduleFailed,
+            "backup.failed" | "backup.overdue" | "backup.resumed" | "restore.failed" => Self::BackupFailed,
             _ => return None,
         })
     }
@@ -119,4 +122,5 @@ pub struct Settings {
     /// Of `smtp_url`, whose password is a secret.
     pub smtp_host: Option<String>,
     pub mail_from: Option<String>,
+    pub wildcard_domain: Option<String>,
 }

@@ -24,10 +24,14 @@ async fn no_route_is_served_but_those_of_the_table_and_each_takes_a_credential()
 /// A handler's transaction is a store's, so nothing but this keeps it from the methods that ask no rights.
 #[test]
 fn no_handler_goes_round_the_gate() {
-    const UNCHECKED: [&str; 10] = [
+    const UNCHECKED: [&str; 14] = [
         ".any_application(",
         ".load_deployment(",
         ".load_run(",
+        ".load_backup(",
+        ".load_transfer(",
+        ".load_volume(",
+        ".every_backup_schedule(",
         ".joined_servers(",
         ".due_deployments(",
         ".certificates()",

@@ -63,6 +63,13 @@ fn cases() -> Vec<(Route, Value)> {
         ("application.update", json!({"command": ["id"]})),
         ("application.update", json!({"ports_mappings": "81:80"})),
         ("environment.update", json!({"is_protected": true})),
+        ("service.update", json!({"instant_deploy": true})),
+        ("database.update", json!({"public_port": 5432})),
+        ("database.update", json!({"postgres_conf": "a = b"})),
+        (
+            "storage.create",
+            json!({"folder": "/nowhere", "endpoint": null, "bucket": null, "access_key": null, "secret_key": null}),
+        ),
         ("invitation.create", json!({"role": "owner"})),
         ("member.update", json!({"role": "owner"})),
     ];

@@ -69,6 +69,7 @@ fn naming(field: &str) -> Vec<Value> {
         "uuid" | "target_uuid" => id("app"),
         "private_key_uuid" => id("key"),
         "via" => id("server"),
+        "s3_storage_uuid" => id("storage"),
         "release" => id("release"),
         "grants" => vec![
             json!([{"project_uuid": "{project}", "role": "viewer"}]),
@@ -96,7 +97,7 @@ async fn each_id_in_a_body_is_not_found() {
             tried.insert(field);
         }
     }
-    assert_eq!(tried.len(), 11, "{tried:?}");
+    assert_eq!(tried.len(), 12, "{tried:?}");
     let both = json!({"uuid": format!("{},{}", own.0["app"], theirs.0["app"])});
     assert_eq!(plane.status(&owner, "POST /deploy", both).await, 404);
     assert_eq!(plane.get("/deployments").await, json!([]));

@@ -22,7 +22,8 @@ use crate::{
 
 impl Containers {
     pub async fn create(&self, request: &ContainersCreate) -> Result<Created> {
-        self.create_with(request, Vec::new()).await
+        let ports = request.ports.iter().map(super::ports::beside_own_dns).collect();
+        self.create_with(&ContainersCreate { ports, ..request.clone() }, Vec::new()).await
     }
 
     /// `mounts` pass by the deny filter, so they are for coold's own containers alone.
@@ -55,10 +56,11 @@ impl Containers {
     ) -> Result<String> {
         let image = self.podman.inspect_image(&request.image).await?;
         let image = image.ok_or_else(|| images::absent(&request.image))?.config;
+        let keepers = self.volumes.folders_of(&request.files).await?;
         let _hold = self.provide_volumes(request, &mut admitted.claims).await?;
         let acquire = |leases: &mut Leases| leases.acquire(&request.name, self.site.subnet, unix_now());
         let address = self.leases.lock().await.update(acquire).await??;
-        mounts.extend(self.files.write(&request.name, &request.files).await?);
+        mounts.extend(self.files.write(&request.name, &request.files, keepers).await?);
         let spec = self.site.spec(request, Provision { address, image, admitted, mounts })?;
         let made = self.podman.create_container(&spec).await;
         made.with_context(|| format!("cannot create container {}", request.name))

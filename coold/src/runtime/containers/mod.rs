@@ -138,7 +138,7 @@ impl Containers {
     }
 }
 
-fn require_stream(call: &Call, is_needed: bool, field: &str) -> Result<(), Failure> {
+pub(super) fn require_stream(call: &Call, is_needed: bool, field: &str) -> Result<(), Failure> {
     if is_needed && !call.is_streamed() {
         return Err(Failure::new(FailureKind::Invalid, format!("{field}: this needs a streamed call")));
     }

@@ -14,6 +14,18 @@ use crate::{podman::Podman, wait};
 const RELEASE_LIMIT: Duration = Duration::from_secs(3);
 const RECLAIM_LIMIT: Duration = Duration::from_secs(20);
 
+/// coold's DNS has port 53 of the gateway, so there "every address" means the one of the default route.
+pub fn beside_own_dns(port: &PortMapping) -> PortMapping {
+    let outward = || {
+        // Connecting a UDP socket sends nothing.
+        let socket = std::net::UdpSocket::bind("0.0.0.0:0").ok()?;
+        socket.connect("192.0.2.1:9").ok()?;
+        socket.local_addr().ok()?.ip().to_string().parse().ok()
+    };
+    let clashes = port.host_port.get() == 53 && port.host_ip.address().is_unspecified();
+    PortMapping { host_ip: clashes.then(outward).flatten().unwrap_or(port.host_ip.clone()), ..port.clone() }
+}
+
 /// Podman 4.3 diverts a port's traffic before it finds out that something else has the port.
 pub async fn await_free(ports: &[PortMapping]) -> Result<(), Failure> {
     let is_settled = || check(ports).err().is_none_or(|failure| failure.kind != FailureKind::Conflict);

@@ -53,7 +53,11 @@ impl Claim {
             MountSource::Host(path) => Some(Self::Path { path: path.clone(), writable: mount.is_writable() }),
             MountSource::Volume(_) => None,
         });
-        let mut claims = Vec::from_iter(request.privileged.then_some(Self::Privileged));
+        let is_privileged = request.privileged || !request.tuning.unconfined.is_empty();
+        let mut claims = Vec::from_iter(is_privileged.then_some(Self::Privileged));
+        if request.tuning.sysctls.keys().any(|sysctl| sysctl.administers_network()) {
+            claims.push(Self::Capability("NET_ADMIN".parse().expect("it is a capability")));
+        }
         claims.extend(request.capabilities.iter().cloned().map(Self::Capability));
         claims.extend(request.devices.iter().map(|device| Self::Device(device.source.clone())));
         claims.extend(namespaces.chain(paths));

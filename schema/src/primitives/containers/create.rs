@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Capability, ContainerPath, Device, EnvVar, FieldError, HealthCheck, InlineFile, NamespaceMode,
-    PortMapping, Validate, VolumeMount, require, validate_arguments,
+    PortMapping, Tuning, Validate, VolumeMount, require, validate_arguments,
 };
 use crate::{
     checked_string,
@@ -90,6 +90,8 @@ pub struct ContainersCreate {
     pub ipc_mode: NamespaceMode,
     #[serde(default, skip_serializing_if = "is_default")]
     pub uts_mode: NamespaceMode,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tuning: Tuning,
 }
 
 pub(in crate::primitives) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -104,6 +106,11 @@ impl ContainersCreate {
 
     pub fn namespace(&self) -> Option<Namespace> {
         Namespace::from_network_name(self.networks.first()?)
+    }
+
+    /// What a host would find wrong with it, apart from what it denies.
+    pub fn check(&self) -> Result<(), FieldError> {
+        self.validate()
     }
 
     /// The network `host` is another way to write that mode.
@@ -143,6 +150,7 @@ impl ContainersCreate {
 
     fn validate_targets(&self) -> Result<(), FieldError> {
         let volumes = self.volumes.iter().map(|mount| ("volumes", &mount.target));
+        let volumes = volumes.chain(self.tuning.tmpfs.iter().map(|it| ("tuning.tmpfs", &it.path)));
         let mut taken = BTreeSet::from([Path::new("/")]);
         volumes.chain(self.files.iter().map(|file| ("files", &file.path))).try_for_each(|(field, target)| {
             let is_free = taken.insert(Path::new(target.as_str()));
@@ -162,6 +170,17 @@ impl Validate for ContainersCreate {
         validate_arguments(&self.command, "command")?;
         validate_labels(&self.labels)?;
         self.limits.validate()?;
+        self.tuning.validate()?;
+        let mut modes = self
+            .tuning
+            .sysctls
+            .keys()
+            .map(|it| if it.is_of_network() { self.network() } else { self.ipc_mode });
+        require(
+            modes.all(|mode| mode.is_own()),
+            "tuning.sysctls",
+            "in the host's namespace they would be the host's",
+        )?;
         self.health_check.as_ref().map_or(Ok(()), |check| check.validate_as("health_check"))
     }
 }
@@ -311,6 +330,10 @@ mod tests {
             ("limits", json!({"memory_bytes": 512})),
             ("limits", json!({"memory": "1g"})),
             ("max_log_bytes", json!(0)),
+            ("tuning", json!({"sysctls": {"vm.max_map_count": "1"}})),
+            ("tuning", json!({"tmpfs": [{"path": "/a", "options": ["bind"]}]})),
+            ("tuning", json!({"extra_hosts": ["a:1.2.3.4\n5.6.7.8 b"]})),
+            ("tuning", json!({"ulimits": {"nofile": {"hard": 1}}})),
             ("health_check", json!({})),
             ("health_check", json!({"port": 80, "command": ["true"]})),
             ("health_check", json!({"command": ["CMD-SHELL", "true"]})),

@@ -7,6 +7,7 @@ mod exec;
 mod health;
 mod mounts;
 mod ports;
+mod tuning;
 
 use std::collections::BTreeMap;
 
@@ -18,6 +19,7 @@ pub use health::*;
 pub use mounts::*;
 pub use ports::*;
 use serde::{Deserialize, Serialize};
+pub use tuning::*;
 
 use super::{FieldError, Validate, require};
 use crate::{facts::ContainerState, names::ContainerName};

@@ -65,6 +65,12 @@ impl VolumeMount {
         &self.options
     }
 
+    pub fn read_only(mut self) -> Self {
+        self.options.retain(|option| option != "ro" && option != "rw");
+        self.options.insert(0, "ro".into());
+        self
+    }
+
     pub fn is_writable(&self) -> bool {
         !self.options.iter().any(|option| option == "ro")
     }
@@ -108,7 +114,7 @@ impl From<VolumeMount> for String {
     }
 }
 
-/// A file that the container can read and not change. It may be a secret.
+/// A file that comes with the request. It may be a secret.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InlineFile {
     pub path: ContainerPath,
@@ -119,4 +125,10 @@ pub struct InlineFile {
     pub uid: u32,
     #[serde(default)]
     pub gid: u32,
+    /// What the container writes to it goes with the container, unless a volume keeps it.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub writable: bool,
+    /// The next container with the same `content` and volume finds it as this one left it.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub kept_in: Option<VolumeName>,
 }

@@ -2,13 +2,15 @@
 
 use std::{
     fs::{self, File},
-    io::Seek,
+    io::{Read, Seek},
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, ensure};
 use coolmesh_control::api::types::MAX_UPLOAD_BYTES;
 use flate2::{Compression, write::GzEncoder};
+use sha2::{Digest, Sha256};
 
 use super::ignore::Ignore;
 use crate::files;
@@ -74,6 +76,31 @@ impl Archive {
         let bytes = file.stream_position()?;
         file.rewind()?;
         Ok(Self { file, bytes, files })
+    }
+
+    /// Of its files' names, contents and whether they can be run. Unlike the archive, it does not go by their times.
+    pub fn digest(&self, root: &Path) -> anyhow::Result<String> {
+        let (mut whole, mut buffer) = (Sha256::new(), vec![0; 64 << 10]);
+        for name in std::collections::BTreeSet::from_iter(&self.files) {
+            let (path, mut own) = (root.join(name), Sha256::new());
+            let about = fs::symlink_metadata(&path)?;
+            if about.is_symlink() {
+                own.update(fs::read_link(&path)?.as_os_str().as_bytes());
+            } else {
+                let mut file = File::open(&path)?;
+                while let read @ 1.. = file.read(&mut buffer)? {
+                    own.update(&buffer[..read]);
+                }
+            }
+            whole.update(name.as_os_str().as_bytes());
+            whole.update([
+                0,
+                u8::from(about.is_symlink()),
+                u8::from(about.permissions().mode() & 0o100 != 0),
+            ]);
+            whole.update(own.finalize());
+        }
+        Ok(whole.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
     }
 }
 

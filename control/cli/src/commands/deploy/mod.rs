@@ -12,8 +12,8 @@ use anyhow::Context as _;
 use coolmesh_control::api::types::{ApplicationSaved, Plan, UploadId};
 use serde_json::{Value, json};
 
-use self::archive::Archive;
 pub use self::{
+    archive::Archive,
     args::{Args, pairs},
     outcome::Wait,
 };

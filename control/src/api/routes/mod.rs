@@ -1,5 +1,7 @@
 //! Every route: its method, path and id, what it needs, its handler, and the fields that it reads.
 
+mod data;
+
 use axum::{Json, http::header, response::IntoResponse};
 
 use super::{
@@ -16,10 +18,21 @@ use crate::model::Need::{
 };
 
 pub fn routes() -> Vec<Route> {
-    [fixed, signing_in, installation, team, infrastructure, grouping, values, workloads, deploying]
-        .into_iter()
-        .flat_map(|group| group())
-        .collect()
+    [
+        fixed,
+        signing_in,
+        installation,
+        team,
+        infrastructure,
+        grouping,
+        values,
+        workloads,
+        deploying,
+        data::routes,
+    ]
+    .into_iter()
+    .flat_map(|group| group())
+    .collect()
 }
 
 fn fixed() -> Vec<Route> {
