@@ -23,6 +23,11 @@ use crate::{
     settings::Settings,
 };
 
+/// The host's address on the link of its widest route.
+pub fn outward_address() -> Option<std::net::Ipv4Addr> {
+    network::uplink(None, &network::routes()).1
+}
+
 /// Prints the findings, and fails if one of them stops the host from working.
 pub async fn run(dir: &DataDir, settings: &Settings, json: bool) -> Result<()> {
     let membership = dir.path(Entry::Enrolment).exists().then(|| Membership::load(dir)).transpose()?;

@@ -65,6 +65,7 @@ fn a_running_container_is_read_entered_probed_and_reached() -> Result<()> {
         health::a_command_that_hangs_is_ended,
         ports::they_are_private_unless_asked_and_close_with_their_container,
         ports::a_failed_start_keeps_none,
+        ports::port_53_of_every_address_leaves_the_hosts_own_dns_alone,
     ]
 }
 

@@ -80,3 +80,15 @@ pub fn a_failed_start_keeps_none(host: &Host) -> Result<()> {
     host.ok(create("astray", json!({"ports": [with(public(8113, ""), json!({"host_ip": "192.0.2.9"}))]})))?;
     host.rejects(about("start", "astray"), Invalid, "no such address")
 }
+
+pub fn port_53_of_every_address_leaves_the_hosts_own_dns_alone(host: &Host) -> Result<()> {
+    let ports = ["tcp", "udp"]
+        .map(|it| json!({"host_ip": "0.0.0.0", "host_port": 53, "container_port": 80, "protocol": it}));
+    host.run("resolver", json!({"ports": ports, "networks": ["coolify-default-mesh"]}))?;
+    let url = format!("http://{}:53/", host.scene.manifest.host(super::HOST)?.address);
+    crate::scene::eventually("it to answer", || {
+        host.scene.run(coolmesh_lab::NET, &["curl", "-sf", "--max-time", "2", &url])
+    })?;
+    host.inside("resolver", "nslookup -type=a resolver.default.coolify.internal")?;
+    host.ok(json!({"type": "containers.delete", "id": "resolver", "force": true})).map(drop)
+}

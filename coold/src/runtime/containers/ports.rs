@@ -8,20 +8,15 @@ use coolmesh_schema::{
 };
 use socket2::{Domain, Socket, Type};
 
-use crate::{podman::Podman, wait};
+use crate::{doctor::outward_address, podman::Podman, wait};
 
 /// A container's monitor holds its ports for a moment after it has stopped.
 const RELEASE_LIMIT: Duration = Duration::from_secs(3);
 const RECLAIM_LIMIT: Duration = Duration::from_secs(20);
 
-/// coold's DNS has port 53 of the gateway, so there "every address" means the one of the default route.
+/// coold's DNS has port 53 of the gateway, so there "every address" means that of the widest route.
 pub fn beside_own_dns(port: &PortMapping) -> PortMapping {
-    let outward = || {
-        // Connecting a UDP socket sends nothing.
-        let socket = std::net::UdpSocket::bind("0.0.0.0:0").ok()?;
-        socket.connect("192.0.2.1:9").ok()?;
-        socket.local_addr().ok()?.ip().to_string().parse().ok()
-    };
+    let outward = || outward_address()?.to_string().parse().ok();
     let clashes = port.host_port.get() == 53 && port.host_ip.address().is_unspecified();
     PortMapping { host_ip: clashes.then(outward).flatten().unwrap_or(port.host_ip.clone()), ..port.clone() }
 }
