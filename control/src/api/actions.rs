@@ -28,6 +28,14 @@ pub async fn deploy(call: Call, mut fields: Fields) -> Result<Json<Deployments>>
     }
     let (mut change, mut deployments, mut last) = (call.write().await?, Vec::new(), None);
     for uuid in uuids {
+        if let Some(stack) = change.stack_by_uuid(uuid).await?.filter(|_| pr.or(alias).is_none()) {
+            let (about, queued) = super::stacks::redeploy(&mut change, &stack).await?;
+            if let Some(earlier) = last.replace(about) {
+                change.note(earlier).await?;
+            }
+            deployments.extend(queued);
+            continue;
+        }
         let mut app = change.application(uuid).await?;
         if let Some(number) = pr.or(alias) {
             app = change.preview(&app, number.into()).await?.ok_or(Error::NotFound("Preview"))?;

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::model::{Alias, Route};
 
+const MAX_MENTIONS: usize = 2000;
 const HTTP: NonZeroU16 = NonZeroU16::new(80).expect("it is not zero");
 
 /// Gives a URL for an id that has none yet.
@@ -88,7 +89,11 @@ impl Domains {
             domains.routes.insert(name.clone(), reader.check(service, parsed).unwrap_or_default());
         }
         let mut by_id: BTreeMap<String, Vec<Mention>> = BTreeMap::new();
-        for mention in services.iter().flat_map(mentions) {
+        for (count, mention) in services.iter().flat_map(mentions).enumerate() {
+            if count == MAX_MENTIONS {
+                reader.refuse(&mention.node, format!("addresses may be mentioned {MAX_MENTIONS} times"));
+                break;
+            }
             by_id.entry(mention.id.clone()).or_default().push(mention);
         }
         let (given, mut groups) = (domains.routes.clone(), Vec::from_iter(by_id.into_values()));

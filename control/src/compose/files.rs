@@ -45,7 +45,7 @@ pub fn grant(reader: &mut Reader, item: &Node, kind: &str, folder: &str) -> Opti
     let [uid, gid] = ["uid", "gid"].map(|key| reader.get(&mut keys, key).unwrap_or(0));
     let mode = reader.with(&mut keys, "mode", mode).unwrap_or(0o444);
     reader.finish(keys, &[]);
-    let declared = source.as_ref().and_then(|source| reader.declared.get(kind)?.get(source).cloned());
+    let declared = source.as_ref().and_then(|source| reader.declaration(kind, source));
     let declared = reader.check(item, declared.ok_or(format!("the top-level `{kind}` has no such entry")))?;
     let name = target.or(source)?;
     let path = if name.starts_with('/') { name.clone() } else { format!("{folder}/{name}") };
@@ -64,7 +64,7 @@ fn content(reader: &mut Reader, declared: &Node) -> Option<Vec<u8>> {
     match (file, variable.or(external), content) {
         (Some(file), None, None) => {
             let path = reader.path(declared, &file);
-            let bytes = reader.folder.read(&path).and_then(|found| match found {
+            let bytes = reader.read(&path).and_then(|found| match found {
                 Some(Entry::File(bytes)) => Ok(bytes),
                 _ => Err(format!("there is no file {path}")),
             });

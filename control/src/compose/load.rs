@@ -36,7 +36,8 @@ pub fn load(reader: &mut Reader, project: &Project) -> Option<Loaded> {
     for kind in ["volumes", "secrets", "configs", "networks"] {
         if let Some(node) = keys.take(kind) {
             reader.keys(&node);
-            reader.declared.insert(kind.into(), node);
+            let entries = reader.bounded(&node, node.children().into());
+            reader.declared.insert(kind.into(), node.with(Value::Map(entries)));
         }
     }
     // It was always only for people.

@@ -39,7 +39,7 @@ pub use self::{
     variables::Values,
 };
 pub use crate::model::Life;
-use crate::model::{BUILT_IMAGES, Redactor, ReleaseEnv, Scale, Source, Spec};
+use crate::model::{BUILT_IMAGES, MAX_ROUTES, Redactor, ReleaseEnv, Scale, Source, Spec};
 
 /// Of all the files of a project together, apart from the folders that are built.
 pub const MAX_PROJECT_BYTES: usize = 512 << 10;
@@ -145,7 +145,7 @@ pub fn header<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 
 /// For a [`Namer`]: an id as part of a domain, with room left in the label.
 pub(crate) fn host_label(id: &str) -> String {
-    service::label(&id.replace('_', " ").replace('-', " ").chars().take(40).collect::<String>()).to_string()
+    service::label(&id.replace(['_', '-'], " ").chars().take(40).collect::<String>()).to_string()
 }
 
 pub(crate) fn compile(
@@ -255,6 +255,9 @@ impl Service {
     fn check(&self) -> Result<(), String> {
         let (Self { spec, env, .. }, sample) = (self, "sample");
         spec.validate().map_err(|(_, problem)| problem)?;
+        if spec.routing.routes.len() > MAX_ROUTES {
+            return Err(format!("a service may have {MAX_ROUTES} domains"));
+        }
         if matches!(&spec.source, Source::Image(image) if image.to_string().starts_with(BUILT_IMAGES)) {
             return Err("an image that was built here cannot be asked for by name".into());
         }

@@ -175,6 +175,14 @@ fn mount(reader: &mut Reader, node: &Node, asked: &Asked, target: &ContainerPath
         Asked { source, .. } if source.is_empty() => {
             volume(draft, &format!("{}{target}", draft.label), target, asked)
         }
+        Asked { is_path: false, source, .. }
+            if source.contains(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)) =>
+        {
+            reader.refuse(
+                node,
+                "a volume's name is letters, digits, '.', '_' or '-'; a path starts with ./ or /",
+            );
+        }
         Asked { is_path: false, source, .. } => match declared_path(reader, source) {
             Some(device) => bind(reader, node, &device, (target, asked), draft),
             None => volume(draft, source, target, asked),
@@ -188,7 +196,7 @@ fn mount(reader: &mut Reader, node: &Node, asked: &Asked, target: &ContainerPath
 
 /// The server's path that a top-level volume stands for.
 fn declared_path(reader: &mut Reader, name: &str) -> Option<String> {
-    let node = reader.declared.get("volumes")?.get(name)?.clone();
+    let node = reader.declaration("volumes", name)?;
     let mut keys = reader.keys(&node);
     reader.with(&mut keys, "driver", |text| (text == "local").then_some(()).ok_or("the only one is local"));
     let device = keys.take("driver_opts").and_then(|options| {
@@ -268,11 +276,9 @@ fn relative(
     (target, asked): (&ContainerPath, &Asked),
     draft: &mut Draft,
 ) {
-    let made = reader.contents.get(path).map(|content| Ok(Some(Entry::File(content.clone().into()))));
-    let found =
-        made.unwrap_or_else(|| if path.starts_with('~') { Ok(None) } else { reader.folder.read(path) });
+    let found = reader.read(path);
     let Some(found) = reader.check(node, found) else { return };
-    let mut inside = match found {
+    let inside = match found {
         Some(Entry::File(bytes)) => {
             return file(draft, path, (target, &bytes), asked);
         }
@@ -280,12 +286,6 @@ fn relative(
         Some(Entry::Folder(files)) => files,
         None => Vec::new(),
     };
-    let prefix = format!("{path}/");
-    let made = reader
-        .contents
-        .iter()
-        .filter_map(|(file, content)| Some((file.strip_prefix(&prefix)?.into(), content.clone().into())));
-    inside.extend(made.filter(|_| !path.is_empty()));
     for (name, bytes) in &inside {
         if let Some(place) = reader.check(node, format!("{target}/{name}").parse::<ContainerPath>()) {
             file(draft, path, (&place, bytes), &Asked { is_read_only: true, ..Asked::default() });
@@ -301,6 +301,6 @@ fn relative(
         format!(", under read-only copies of its {} files", inside.len())
     };
     reader.note(node, format!("{key} becomes the volume {}{with}", name(&key)));
-    draft.folders.push((node.clone(), prefix));
+    draft.folders.push((node.clone(), format!("{path}/")));
     volume(draft, &key, target, asked);
 }

@@ -14,9 +14,12 @@ use super::{
 const MAX_PROBLEMS: usize = 20;
 const MAX_NOTES: usize = 1000;
 const MAX_ITEMS: usize = 1000;
+/// Of files, counted each time that one is used, and each as 4 KiB at least.
+const MAX_READ_BYTES: usize = 16 << 20;
 
 pub struct Reader<'a> {
-    pub folder: &'a dyn Folder,
+    folder: &'a dyn Folder,
+    read_bytes: usize,
     pub variables: Variables,
     pub budget: Budget,
     /// The top-level `volumes`, `secrets`, `configs` and `networks`.
@@ -43,7 +46,7 @@ impl Keys {
 impl<'a> Reader<'a> {
     pub fn new(folder: &'a dyn Folder, variables: Variables) -> Self {
         let (budget, declared, contents, bases, problems, notes) = Default::default();
-        Self { folder, variables, budget, declared, contents, bases, problems, notes }
+        Self { folder, read_bytes: 0, variables, budget, declared, contents, bases, problems, notes }
     }
 
     pub fn report(&mut self, problem: Remark) {
@@ -140,7 +143,7 @@ impl<'a> Reader<'a> {
         self.bounded(&node, entries.into_values().collect())
     }
 
-    fn bounded(&mut self, node: &Node, all: Vec<Node>) -> Vec<Node> {
+    pub fn bounded(&mut self, node: &Node, all: Vec<Node>) -> Vec<Node> {
         self.check(node, (all.len() <= MAX_ITEMS).then_some(all).ok_or(format!("give at most {MAX_ITEMS}")))
             .unwrap_or_default()
     }
@@ -185,9 +188,50 @@ impl<'a> Reader<'a> {
         normalise(self.bases.get(&*node.file).map_or("", |base| base), text)
     }
 
+    /// From the project, with what `content:` makes over it.
+    pub fn read(&mut self, path: &str) -> Result<Option<Entry>, String> {
+        if self.read_bytes > MAX_READ_BYTES {
+            return Err(format!(
+                "with each use of each, the files come to over {} MiB",
+                MAX_READ_BYTES >> 20
+            ));
+        }
+        let found = match self.contents.get(path) {
+            Some(content) => Some(Entry::File(content.clone().into())),
+            // A home folder is that of whoever runs it, and no part of the project.
+            None if path.starts_with('~') => None,
+            None => self.folder.read(path)?,
+        };
+        let prefix = format!("{path}/");
+        let made = self
+            .contents
+            .iter()
+            .filter_map(|(file, text)| Some((file.strip_prefix(&prefix)?.into(), text.clone().into())));
+        let made = Vec::from_iter(made.filter(|_| !path.is_empty()));
+        let found = match found {
+            Some(Entry::Folder(files)) => Some(Entry::Folder([made, files].concat())),
+            None if !made.is_empty() => Some(Entry::Folder(made)),
+            other => other,
+        };
+        let cost = |bytes: &Vec<u8>| bytes.len().max(4096);
+        self.read_bytes += match &found {
+            Some(Entry::Folder(files)) => files.iter().map(|(_, bytes)| cost(bytes)).sum(),
+            Some(Entry::File(bytes)) => cost(bytes),
+            None => 4096,
+        };
+        Ok(found)
+    }
+
+    /// An entry of the top-level `volumes`, `secrets` or `configs`.
+    pub fn declaration(&mut self, kind: &str, name: &str) -> Option<Node> {
+        let node = self.declared.get(kind)?.get(name)?;
+        let copy = self.budget.spend(node).map(|()| node.clone());
+        copy.map_err(|problem| self.report(problem)).ok()
+    }
+
     /// The inner `None` is a file that is not there.
     pub fn read_text(&mut self, node: &Node, path: &str) -> Option<Option<String>> {
-        let text = self.folder.read(path).and_then(|entry| match entry {
+        let text = self.read(path).and_then(|entry| match entry {
             Some(Entry::File(bytes)) if bytes.len() > yaml::MAX_FILE_BYTES => {
                 Err(format!("{path} is larger than {} bytes", yaml::MAX_FILE_BYTES))
             }

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{reader::Reader, service::Draft};
 use crate::model::{Life, Source};
 
+const MAX_BORROWED: usize = 256;
+
 /// Gives them back with each after all that it depends on.
 pub fn relate(reader: &mut Reader, mut drafts: Vec<Draft>, dormant: &[String]) -> Vec<Draft> {
     let mut labels = BTreeSet::new();
@@ -74,13 +76,19 @@ fn order(reader: &mut Reader, mut waiting: Vec<Draft>) -> Vec<Draft> {
 /// What one service takes from another: a name, its mounts, or the image that it builds.
 fn borrow(reader: &mut Reader, drafts: &mut [Draft]) {
     let places: BTreeMap<_, usize> = drafts.iter().map(|it| it.name().to_owned()).zip(0..).collect();
+    let mounts = |it: &Draft| it.spec.volumes.len() + it.container.files.len() + it.container.binds.len();
+    let mut borrowed = 0;
     for own in 0..drafts.len() {
         for (node, service, alias) in std::mem::take(&mut drafts[own].links) {
             if places.get(&service).is_some_and(|&other| !drafts[other].add_alias(&alias)) {
                 reader.note(&node, format!("the alias {alias} has no effect: it is not one DNS label"));
             }
         }
-        for (_, service, is_read_only) in std::mem::take(&mut drafts[own].volumes_from) {
+        for (node, service, is_read_only) in std::mem::take(&mut drafts[own].volumes_from) {
+            borrowed += places.get(&service).map_or(0, |&other| mounts(&drafts[other]));
+            if borrowed > MAX_BORROWED {
+                return reader.refuse(&node, format!("it may copy {MAX_BORROWED} mounts in all"));
+            }
             let Some(Ok([draft, other])) =
                 places.get(&service).map(|&other| drafts.get_disjoint_mut([own, other]))
             else {

@@ -51,10 +51,7 @@ impl Survey {
         let first = Self::of(view, &stock, !has_volumes);
         Ok(match &first.plan.misfit {
             _ if deployment.kind != Kind::Heal => first,
-            _ if has_volumes => Self {
-                obstacle: Some("a replica stays with its volume; stop it, and move that".into()),
-                ..first
-            },
+            _ if has_volumes => Self { obstacle: Some("a replica stays with its volume".into()), ..first },
             // Those that cannot move must not keep one that was removed from coming back.
             Some(misfit) => Self { obstacle: Some(misfit.to_string()), ..Self::of(view, &stock, false) },
             None => first,

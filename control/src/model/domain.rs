@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// Each costs the ingress a look-up for every request.
 pub const MAX_PATH_DEPTH: usize = 4;
-const MAX_ROUTES: usize = 100;
+pub const MAX_ROUTES: usize = 100;
 /// It has to fit in the name of a file.
 const MAX_TARGET_BYTES: usize = 230;
 

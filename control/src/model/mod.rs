@@ -37,7 +37,7 @@ pub use certificate::{Bundle, Coverage};
 pub use cron::{Frequency, Zone};
 pub use database::Database;
 pub use deploy_key::DeployKey;
-pub use domain::{Action, Domain, MAX_PATH_DEPTH, Route, Routing};
+pub use domain::{Action, Domain, MAX_PATH_DEPTH, MAX_ROUTES, Route, Routing};
 pub use email::Email;
 pub use engine::{END_OF_DUMP, Engine};
 pub use installation::{Installation, Mailer, web_url};

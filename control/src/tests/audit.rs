@@ -115,9 +115,9 @@ async fn a_row_has_the_difference_and_denials_and_reads_have_rows_too() {
     let joins = plane.get("/audit?actor=server").await;
     assert_eq!(
         (column(&joins, "resource_name"), &joins[0]["is_denied"]),
-        (vec!["default".into(), "one".into()], &json!(true))
+        (["default", "spare", "one"].map(String::from).into(), &json!(true))
     );
-    assert_eq!(column(&joins, "address"), ["127.0.0.1"; 2]);
+    assert_eq!(column(&joins, "address"), ["127.0.0.1"; 3]);
 }
 
 #[tokio::test]

@@ -30,12 +30,13 @@ async fn every_list_gives_pages_and_applications_go_on_after_an_id() {
             assert!(page(json!({"take": 101})).await.1["errors"]["take"].is_array(), "{}", line(route));
         }
     }
+    let earlier = column(&plane.get("/applications").await, "name").len();
     for name in ["a", "b", "c"] {
         plane
             .ok("POST /applications/apply", json!({"name": name, "docker_registry_image_name": "web"}))
             .await;
     }
-    let page = plane.get("/applications?skip=2&take=2").await;
+    let page = plane.get(&format!("/applications?skip={earlier}&take=2")).await;
     assert_eq!(column(&page, "name"), ["a", "b"]);
     assert_eq!(column(&plane.get(&format!("/applications?after={}", page[1]["id"])).await, "name"), ["c"]);
 }

@@ -120,7 +120,10 @@ async fn a_stack_starts_in_order_and_a_redeploy_touches_only_what_changed() {
         "db:running migrate:running web:running"
     );
     let mut dump = String::new();
-    let write = |record| Ok(dump.push_str(&json!(record).to_string()));
+    let write = |record| {
+        dump += &json!(record).to_string();
+        Ok(())
+    };
     plane.context().store.read().await.unwrap().dump(write).await.unwrap();
     assert!(dump.contains("registry.test/db") && !dump.contains("canary") && !dump.contains(&passwords[0]));
     plane.ok(&format!("DELETE {stack}"), "").await;
@@ -258,6 +261,8 @@ async fn a_bad_file_or_a_missing_variable_changes_nothing() {
     assert_eq!(plane.settle(&plane.ok(&format!("POST {stack}/start"), "").await).await, "a:running");
     let app = plane.get(&stack).await["applications"][0].take();
     assert_eq!(app["image"], "docker.io/library/a:7");
+    let queued = plane.ok("POST /deploy", json!({"uuid": saved["uuid"]})).await;
+    assert_eq!(plane.ended(&text(&queued["deployments"][0]["deployment_uuid"])).await.release, 2);
     for route in ["PATCH ", "DELETE ", "GET /envs", "POST /scale?replicas=2"] {
         let (method, rest) = route.split_once(' ').unwrap();
         assert_eq!(

@@ -30,7 +30,8 @@ const MYSQL: Engine = ("mysql", "mysql", SQL_WRITE, "sql 'SELECT v FROM t'");
 const MONGO: Engine = (
     "mongodb",
     "mongo",
-    r#"echo "{\"v\": \"$1\"}" | mongoimport --quiet --uri "$URL" -c t --drop"#,
+    // Left to itself, one that was refused would keep trying, and write once the link is there.
+    r#"echo "{\"v\": \"$1\"}" | mongoimport --quiet --uri "$URL&serverSelectionTimeoutMS=3000" -c t --drop"#,
     r#"mongoexport --quiet --uri "$URL" -c t --type csv -f v --noHeaderLine"#,
 );
 
@@ -44,14 +45,17 @@ fn postgresql_and_redis_are_private_until_linked_and_their_backups_restore() -> 
     })
 }
 
-#[test]
-#[ignore = "their packages are large; `make test-engines` installs them and runs this"]
-fn so_are_the_other_engines() -> Result<()> {
-    in_lab(&hosts(2), |scene| {
-        scene.add_s3()?;
-        [VALKEY, MARIADB, MYSQL, MONGO].into_iter().try_for_each(|engine| exercise(scene, engine))
-    })
+macro_rules! large {
+    ($($name:ident $engine:ident),*) => {$(
+        #[test]
+        #[ignore = "its packages are large; `make test-engines` installs them and runs this"]
+        fn $name() -> Result<()> {
+            in_lab(&hosts(2), |scene| scene.add_s3().and_then(|()| exercise(scene, $engine)))
+        }
+    )*};
 }
+
+large!(so_is_valkey VALKEY, so_is_mariadb MARIADB, so_is_mysql MYSQL, so_is_mongodb MONGO);
 
 #[test]
 #[ignore = "it moves much data; `make test-engines` runs this"]
@@ -116,7 +120,7 @@ fn exercise(scene: &Scene, (engine, image, write, read): Engine) -> Result<()> {
         scene.cli(&line.replace("{engine}", engine).replace("{app}", &app))?;
     }
     for variable in ["FIRST", "SECOND"] {
-        assert!(run(variable, read, "")?.starts_with("before "), "{engine}, through {variable}");
+        assert_eq!(run(variable, read, "")?, "before 日本\n", "{engine}, through {variable}");
     }
     Ok(())
 }

@@ -164,13 +164,36 @@ impl Shop<'_> {
         Ok(())
     }
 
+    /// From a repository, where git is told to find it on this disk, and then from a folder.
+    fn import_templates(&self) -> Result<()> {
+        let small = format!("# slogan: Little\nservices: {{postgres: {{image: '{WEB_IMAGE}'}}}}");
+        let files = [
+            ("all/small/compose.yaml", &*small),
+            ("all/broken.yaml", "services: {a: {}}"),
+            ("all/old.yml", "# ignore: true"),
+            ("more/second.yml", &small),
+        ];
+        let repository = folder(&files)?;
+        let commit =
+            "git init -q; git add .; git -c user.name=lab -c user.email=lab@example.com commit -qm all";
+        Command::new("sh").args(["-ec", commit]).current_dir(repository.path()).run()?;
+        let (path, url) = (repository.path().display(), "https://127.0.0.1:9/stacks.git");
+        let mut import = self.scene.coolmesh(&["--json", "templates", "import", url, "--path", "all"])?;
+        let output =
+            import.env("GIT_CONFIG_PARAMETERS", format!("'url.file://{path}.insteadOf={url}'")).output()?;
+        let report: Value = serde_json::from_slice(&output.stdout)?;
+        assert_eq!(
+            (report, output.status.code()),
+            (json!({"imported": ["small"], "refused": ["broken"]}), Some(1))
+        );
+        assert_eq!(self.scene.cli(&format!("templates import {path}/more"))?["imported"], json!(["second"]));
+        self.scene.cli("templates delete second").map(drop)
+    }
+
     fn meets_no_other_stack(&self) -> Result<()> {
-        let other =
-            folder(&[("compose.yaml", &format!("services: {{postgres: {{image: '{WEB_IMAGE}'}}}}"))])?;
-        self.scene.cli(&format!(
-            "compose up -f {}/compose.yaml --name other --server host1",
-            other.path().display()
-        ))?;
+        self.import_templates()?;
+        self.scene.cli("compose up --template small --name other --server host1")?;
+        assert_ne!(self.scene.cli("events other --of stack")?, json!([]));
         let all = self.scene.containers()?;
         let find = |start: &str, host: &str| {
             all.iter().find(|it| it.name.starts_with(start) && it.host == host).context("it is not there")

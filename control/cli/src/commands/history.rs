@@ -2,7 +2,10 @@
 
 use coolmesh_control::api::types::{Deployment, DeploymentId, DeploymentPage, Event, Release};
 
-use super::find::{self, AppArgs};
+use super::{
+    find::{self, AppArgs},
+    stacks::{DATABASES, Named, SERVICES},
+};
 use crate::{
     Context,
     client::Client,
@@ -25,7 +28,7 @@ pub enum Command {
         #[command(flatten)]
         resource: AppArgs,
         /// What kind of thing is named
-        #[arg(long, default_value = "app", value_parser = ["app", "environment", "project", "server", "cluster"])]
+        #[arg(long, default_value = "app", value_parser = ["app", "stack", "database", "environment", "project", "server", "cluster"])]
         of: String,
         /// Print new events as they happen
         #[arg(long, short)]
@@ -95,7 +98,10 @@ async fn events(
     context: &Context,
 ) -> anyhow::Result<()> {
     let (name, console) = (&resource.app, &context.console);
+    let named = Named { name: name.clone(), environment: resource.environment.clone() };
     let path = match kind {
+        "stack" => named.find(client, SERVICES).await?.0 + "/events",
+        "database" => named.find(client, DATABASES).await?.0 + "/events",
         "server" => format!("/servers/{}/events", find::server(client, name).await?.uuid),
         "project" => format!("/projects/{}/events", find::project(client, name).await?.uuid),
         "cluster" => format!("/clusters/{}/events", find::cluster(client, name).await?.uuid),

@@ -62,7 +62,7 @@ pub enum Command {
         #[arg(long, default_value_t = 1800, value_name = "SECS")]
         timeout: u64,
     },
-    /// Remove a server that runs no replicas
+    /// Remove a server that runs no replicas and holds no data
     #[command(aliases = ["rm", "delete"])]
     Remove {
         /// Its name or uuid
@@ -154,13 +154,13 @@ async fn drain(client: &Client, context: &Context, server: &str, limit: Duration
         .remaining
         .iter()
         .filter_map(|it| Some(format!("\n{}: {}", it.application_name, it.obstacle.as_ref()?)));
-    ensure!(drain.remaining.is_empty(), "{name} keeps what cannot move:{}", String::from_iter(stuck));
     if !drain.volumes.is_empty() {
         context.console.note(&format!(
-            "it still holds {}; `coolmesh volumes move` moves them",
+            "it still holds {}; stop what uses them, and `coolmesh volumes move` them",
             drain.volumes.join(", ")
         ));
     }
+    ensure!(drain.remaining.is_empty(), "{name} keeps what cannot move:{}", String::from_iter(stuck));
     context
         .console
         .result(&drain, |palette| format!("{} runs no replicas.", palette.paint(Tone::Strong, &name)));

@@ -20,7 +20,7 @@ impl Rows {
         self.stack_by_uuid(&uuid).await?.filter(|stack| stack.engine.is_some() == is_database).ok_or(missing)
     }
 
-    async fn stack_by_uuid(&mut self, uuid: &str) -> Result<Option<Stack>> {
+    pub async fn stack_by_uuid(&mut self, uuid: &str) -> Result<Option<Stack>> {
         let (team, Ok(uuid)) = (self.call().own_team()?, uuid.parse()) else { return Ok(None) };
         let stack = self.stack_of(team, &uuid).await?.filter(|it| self.call().rights().sees(it.place()));
         stack.map(|it| self.admit(it.place(), "Service").map(|()| it)).transpose()

@@ -14,7 +14,7 @@ use super::{
     fields::Fields,
     gate::{Call, Change, List, Rows},
     message,
-    types::{self, Message, Revision, ServiceDeployment, StackChanged},
+    types::{self, Message, Queued, Revision, ServiceDeployment, StackChanged},
 };
 use crate::{
     error::{Error, Result},
@@ -44,6 +44,20 @@ async fn deploy(call: Call, renewal: Renewal) -> Result<Json<StackChanged>> {
     let answer =
         Prepared::new(&mut change, &stack, source).await?.deploy(&mut change, &stack, renewal).await?;
     commit(change, about(&stack), answer).await.map(Json)
+}
+
+/// For `/deploy`, which a pipeline calls once it has pushed an image. A database keeps the one that it has.
+pub async fn redeploy(rows: &mut Rows, stack: &Stack) -> Result<(About, Vec<Queued>)> {
+    let (source, renewal) =
+        (rows.source(stack)?, if stack.engine.is_some() { Renewal::Changed } else { Renewal::Latest });
+    let StackChanged { message, deployments, .. } =
+        Prepared::new(rows, stack, source).await?.deploy(rows, stack, renewal).await?;
+    let queued = |it: ServiceDeployment| Queued {
+        message: message.clone(),
+        resource_uuid: it.resource_uuid,
+        deployment_uuid: it.deployment_uuid,
+    };
+    Ok((about(stack), deployments.into_iter().map(queued).collect()))
 }
 
 pub async fn stop(call: Call, mut fields: Fields) -> Result<Json<StackChanged>> {

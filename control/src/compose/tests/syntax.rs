@@ -112,6 +112,7 @@ fn a_fault_has_its_file_its_line_and_its_cause() {
         (service("network_mode: service:vpn"), "4: network_mode: containers cannot share"),
         (service("sysctls: [vm.swappiness=1]"), "4: vm.swappiness:"),
         (service("secrets: [key]"), "4: secrets: the top-level `secrets` has no such entry"),
+        (service("volumes: [my data:/x]"), "4: volumes: a volume's name is letters"),
         (service("user: !vault x"), "4: the only tags"),
         (service("user: &own [*own]"), "4: an alias stands inside its own anchor"),
     ] {
@@ -146,6 +147,14 @@ fn a_file_past_a_limit_is_refused_before_it_is_expanded() {
         ("#".repeat(300_000), "larger than 262144 bytes"),
         (growing("x"), "over 131071 bytes"),
         (growing(""), "expand to over 16 MiB"),
+        (
+            format!(
+                "services: {{a: {{image: a, volumes: [{{source: ./f, target: /f, content: {}}}, {}]}}}}",
+                "x".repeat(99_000),
+                String::from_iter((0..900).map(|n| format!("./f:/{n},")))
+            ),
+            "files come to over 16 MiB",
+        ),
         (nested, "variables are nested more than 32"),
         (
             format!("services:\n{}", String::from_iter((0..101).map(|n| format!("  s{n}: {{image: a}}\n")))),
