@@ -30,8 +30,8 @@ const MYSQL: Engine = ("mysql", "mysql", SQL_WRITE, "sql 'SELECT v FROM t'");
 const MONGO: Engine = (
     "mongodb",
     "mongo",
-    // Left to itself, one that was refused would keep trying, and write once the link is there.
-    r#"echo "{\"v\": \"$1\"}" | mongoimport --quiet --uri "$URL&serverSelectionTimeoutMS=3000" -c t --drop"#,
+    // `timeout` kills one process. An orphan would keep trying, and write once the link is there.
+    r#"echo "{\"v\": \"$1\"}" >/tmp/v; exec mongoimport --quiet --uri "$URL" -c t --drop /tmp/v"#,
     r#"mongoexport --quiet --uri "$URL" -c t --type csv -f v --noHeaderLine"#,
 );
 
@@ -96,7 +96,9 @@ fn exercise(scene: &Scene, (engine, image, write, read): Engine) -> Result<()> {
     let (image, app) = (scene.add_engine(image, &conda()?)?, format!("{engine}-user"));
     let run = |variable: &str, script: &str, value: &str| {
         let script = format!("URL=${variable}\n{SQL_CLIENT}\n{script}");
-        scene.coolmesh(&["exec", &app, "--", "timeout", "20", "sh", "-ec", &script, "sh", value])?.run()
+        scene
+            .coolmesh(&["exec", &app, "--", "timeout", "-sKILL", "20", "sh", "-ec", &script, "sh", value])?
+            .run()
     };
     scene.cli(&format!("databases create {engine} {engine} --image {image} --server host1"))?;
     let url = scene.cli(&format!("databases url {engine}"))?["url"].take();
