@@ -23,11 +23,6 @@ use crate::{
     settings::Settings,
 };
 
-/// The host's address on the link of its widest route.
-pub fn outward_address() -> Option<std::net::Ipv4Addr> {
-    network::uplink(None, &network::routes()).1
-}
-
 /// Prints the findings, and fails if one of them stops the host from working.
 pub async fn run(dir: &DataDir, settings: &Settings, json: bool) -> Result<()> {
     let membership = dir.path(Entry::Enrolment).exists().then(|| Membership::load(dir)).transpose()?;
@@ -44,7 +39,7 @@ async fn examine(plan: &Plan, settings: &Settings) -> Vec<Finding> {
     if settings.has_runtime() && !is_root {
         return vec![system::not_root()];
     }
-    let routes = network::routes();
+    let routes = crate::network::routes::routes();
     let mut findings = ports::judge(&plan.needs, &sockets::listeners(), network::has_link(TUNNEL));
     if let Some((pool, _)) = plan.overlay {
         let (programs, modules) = (programs::installed().await, Modules::read());
@@ -54,7 +49,7 @@ async fn examine(plan: &Plan, settings: &Settings) -> Vec<Finding> {
         findings.extend([system::tunnel(modules.tunnel()), system::forwarding(probe::kernel::forwarding())]);
         findings.extend(routes::judge(pool, &routes));
     }
-    let (uplink, address) = network::uplink(settings.advertise, &routes);
+    let (uplink, address) = crate::network::routes::uplink(settings.advertise, &routes);
     let site = Site { uplink, address, ports: plan.peer_ports(), overlay: plan.overlay };
     match network::tables().await {
         Ok(tables) => findings.extend(filters::judge(&tables, &site)),

@@ -12,6 +12,7 @@ mod links;
 mod mtu;
 mod netlink;
 mod networks;
+pub mod routes;
 pub mod rules;
 mod silence;
 mod table;

@@ -3,23 +3,7 @@
 use ipnet::Ipv4Net;
 
 use super::or_ok;
-use crate::{
-    doctor::report::Finding,
-    network::{BRIDGE, TUNNEL},
-};
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Route {
-    pub to: Ipv4Net,
-    pub link: String,
-}
-
-impl Route {
-    /// Whether coold did not make it.
-    pub fn is_foreign(&self) -> bool {
-        ![BRIDGE, TUNNEL].contains(&self.link.as_str())
-    }
-}
+use crate::{doctor::report::Finding, network::routes::Route};
 
 pub fn judge(pool: Ipv4Net, routes: &[Route]) -> Vec<Finding> {
     let fault = |Route { to, link }: &Route| {
@@ -53,7 +37,7 @@ mod tests {
             ("10.210.7.0/24", "docker0", Level::Broken),
             ("10.210.0.0/16", "wg0", Level::Broken),
             ("10.0.0.0/8", "eth1", Level::Warning),
-            ("10.210.0.0/16", TUNNEL, Level::Ok),
+            ("10.210.0.0/16", crate::network::TUNNEL, Level::Ok),
             ("10.211.0.0/16", "eth1", Level::Ok),
             ("0.0.0.0/0", "eth0", Level::Ok),
             ("0.0.0.0/1", "tun0", Level::Ok),

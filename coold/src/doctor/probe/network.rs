@@ -1,46 +1,15 @@
-//! The host's routes and packet filters.
-
-use std::net::{IpAddr, Ipv4Addr};
+//! The host's links and packet filters.
 
 use anyhow::{Context, Result};
-use ipnet::Ipv4Net;
 
-use super::{read, sockets};
+use super::read;
 use crate::{
-    doctor::{
-        filter::{Table, Tool, iptables, nftables},
-        judge::routes::Route,
-    },
+    doctor::filter::{Table, Tool, iptables, nftables},
     process,
 };
 
 pub fn has_link(name: &str) -> bool {
     nix::net::if_::if_nametoindex(name).is_ok()
-}
-
-/// Those of the main table.
-pub fn routes() -> Vec<Route> {
-    let route = |row: &str| {
-        let cells: Vec<_> = row.split_whitespace().collect();
-        let address = |index: usize| match sockets::address(cells.get(index)?)? {
-            IpAddr::V4(address) => Some(address),
-            IpAddr::V6(_) => None,
-        };
-        Some(Route { to: Ipv4Net::with_netmask(address(1)?, address(7)?).ok()?, link: cells[0].into() })
-    };
-    read("/proc/net/route").lines().filter_map(route).collect()
-}
-
-/// The link that has the advertised address, or else that of the widest route, and its address.
-pub fn uplink(advertised: Option<IpAddr>, routes: &[Route]) -> (String, Option<Ipv4Addr>) {
-    let all = nix::ifaddrs::getifaddrs().into_iter().flatten();
-    let links: Vec<_> =
-        all.filter_map(|it| Some((it.interface_name, it.address?.as_sockaddr_in()?.ip()))).collect();
-    let foreign = routes.iter().filter(|route| route.is_foreign());
-    let widest = foreign.min_by_key(|route| route.to.prefix_len()).map(|route| &route.link);
-    let found = links.iter().find(|(_, address)| advertised == Some((*address).into()));
-    let found = found.or_else(|| links.iter().find(|(name, _)| Some(name) == widest));
-    found.map_or_else(Default::default, |(name, address)| (name.clone(), Some(*address)))
 }
 
 /// Every table that may drop IPv4, but coold's own.

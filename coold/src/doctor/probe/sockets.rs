@@ -33,7 +33,7 @@ fn listening<'a>(protocol: &str, row: &'a str) -> Option<(SocketAddr, &'a str)> 
 }
 
 /// The kernel prints an address as 32-bit words, each in the machine's byte order.
-pub fn address(text: &str) -> Option<IpAddr> {
+fn address(text: &str) -> Option<IpAddr> {
     let words = hex::decode(text).ok()?;
     let words = words.as_chunks().0.iter().flat_map(|word| u32::from_be_bytes(*word).to_ne_bytes());
     let bytes: Vec<_> = words.collect();
