@@ -1,9 +1,10 @@
 //! Each engine for real: made in one command, linked, backed up and restored.
 
-use std::fs;
+use std::{fs, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use coolmesh_lab::{Run, S3, S3_ACCESS_KEY, S3_BUCKET, S3_SECRET_KEY, Service, Signal, WEB_IMAGE};
+use serde_json::Value;
 
 use super::{folder, hosts, text, until};
 use crate::scene::{Scene, conda, in_lab};
@@ -41,7 +42,15 @@ fn postgresql_and_redis_are_private_until_linked_and_their_backups_restore() -> 
         let shelf = "/var/lib/shelf";
         fs::create_dir(scene.path(coolmesh_lab::CONTROL, shelf)?)?;
         scene.cli(&format!("storages add disk --folder {shelf}"))?;
-        coolmesh_lab::wait::each([POSTGRES, REDIS], |engine| exercise(scene, engine)).map(drop)
+        scene.cli(&format!("deploy --name files --image {WEB_IMAGE} --volume data:/data"))?;
+        scene.cli("backups schedule files --volume data --cron '* * * * *'")?;
+        coolmesh_lab::wait::each([POSTGRES, REDIS], |engine| exercise(scene, engine))?;
+        coolmesh_lab::wait::until("the clock to make a backup", Duration::from_secs(150), || {
+            let all = scene.cli("backups")?;
+            let is_made = |it: &Value| text(&it["filename"]).contains("/files/") && it["status"] == "success";
+            ensure!(all.as_array().is_some_and(|all| all.iter().any(is_made)), "there are {all}");
+            Ok(())
+        })
     })
 }
 

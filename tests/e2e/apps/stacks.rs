@@ -206,7 +206,20 @@ impl Shop<'_> {
             self.scene.resolve(theirs, "redis")?.is_empty()
                 && self.scene.is_dropped(app, theirs.address()?)?
         );
+        self.rolls_the_other_back()?;
         self.scene.cli("compose down other").map(drop)
+    }
+
+    fn rolls_the_other_back(&self) -> Result<()> {
+        let file = format!("services: {{postgres: {{image: '{WEB_IMAGE}', environment: [EDITION=second]}}}}");
+        let changed = folder(&[("compose.yaml", &file)])?;
+        let edition =
+            || self.scene.coolmesh(&["exec", "other-postgres", "--", "sh", "-c", "echo $EDITION"])?.run();
+        self.scene.cli(&format!("compose up -f {}/compose.yaml --name other", changed.path().display()))?;
+        assert_eq!(edition()?, "second\n");
+        self.scene.cli("compose rollback other")?;
+        assert_eq!(edition()?, "\n");
+        Ok(())
     }
 
     /// Gives the backups of PostgreSQL, of Redis and of the app's volume.
