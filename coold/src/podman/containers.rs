@@ -1,8 +1,8 @@
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use coolmesh_schema::names::ContainerName;
-use reqwest::Method;
+use coolmesh_schema::{failure::FailureKind, names::ContainerName};
+use reqwest::{Method, RequestBuilder};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 
@@ -10,6 +10,22 @@ use super::{
     CALL_LIMIT, Podman, or_default, send,
     spec::{ContainerSpec, HealthConfig},
 };
+use crate::executor::kind_of;
+
+const RACE_RETRIES: u32 = 50;
+const RACE_PAUSE: Duration = Duration::from_millis(20);
+
+/// Podman looks at a container's state and then acts on it. If the process ends in between, or its restart
+/// policy starts it, Podman gives up with "container state improper", and the same request then works.
+async fn despite_races(request: impl Fn() -> RequestBuilder) -> Result<()> {
+    for _ in 0..RACE_RETRIES {
+        match send(request()).await {
+            Err(error) if kind_of(&error) == FailureKind::Conflict => tokio::time::sleep(RACE_PAUSE).await,
+            outcome => return outcome.map(drop),
+        }
+    }
+    send(request()).await.map(drop)
+}
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -121,19 +137,21 @@ impl Podman {
     }
 
     pub async fn start_container(&self, name: &ContainerName) -> Result<()> {
-        send(self.request(Method::POST, &format!("/containers/{name}/start"))).await.map(drop)
+        despite_races(|| self.request(Method::POST, &format!("/containers/{name}/start"))).await
     }
 
     pub async fn stop_container(&self, name: &ContainerName, grace_seconds: u32) -> Result<()> {
-        let request = self.request(Method::POST, &format!("/containers/{name}/stop?timeout={grace_seconds}"));
-        send(request.timeout(CALL_LIMIT + Duration::from_secs(grace_seconds.into()))).await.map(drop)
+        let path = format!("/containers/{name}/stop?timeout={grace_seconds}");
+        let limit = CALL_LIMIT + Duration::from_secs(grace_seconds.into());
+        despite_races(|| self.request(Method::POST, &path).timeout(limit)).await
     }
 
     /// Takes the container's anonymous volumes too: nothing could name them afterwards.
     pub async fn remove_container(&self, name: &ContainerName, force: bool) -> Result<()> {
         let path =
             format!("/containers/{name}?force={force}&volumes=true{}", if force { "&timeout=0" } else { "" });
-        send(self.request(Method::DELETE, &path)).await.map(drop)
+        let request = || self.request(Method::DELETE, &path);
+        if force { despite_races(request).await } else { send(request()).await.map(drop) }
     }
 
     pub async fn inspect_container<T: DeserializeOwned>(&self, name: &ContainerName) -> Result<T> {

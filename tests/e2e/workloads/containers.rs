@@ -55,7 +55,14 @@ pub fn a_crash_loop_can_be_stopped(host: &Host) -> Result<()> {
         // Only now has Podman decided against another restart.
         assert_eq!(inspect()?["State"]["Status"], "exited");
     }
-    host.ok(about("delete", "crashing")).map(drop)
+    host.ok(about("delete", "crashing"))?;
+    // Podman gives up a forced removal if the process ends just before it would be killed.
+    for round in 0..8 {
+        let command = json!(["sleep", format!("0.0{round}")]);
+        host.run("crashing", json!({"command": command, "restart_policy": "always"}))?;
+        host.remove("crashing")?;
+    }
+    Ok(())
 }
 
 pub fn a_process_gets_its_user_entrypoint_files_and_limits(host: &Host) -> Result<()> {
