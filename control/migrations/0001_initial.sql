@@ -485,6 +485,15 @@ CREATE TABLE deployment_logs (
     PRIMARY KEY (deployment_uuid, seq)
 );
 
+-- When a deployment entered each state after its first.
+CREATE TABLE deployment_steps (
+    deployment_uuid TEXT NOT NULL REFERENCES deployments (uuid) ON DELETE CASCADE,
+    seq BIGINT NOT NULL,
+    state TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    PRIMARY KEY (deployment_uuid, seq)
+);
+
 CREATE TABLE events (
     id BIGINT PRIMARY KEY,
     -- The uuid of an application, environment, project, server or cluster.

@@ -39,4 +39,4 @@ mod workload;
 pub use acme::{AcmeOptions, LETS_ENCRYPT};
 pub use backup::{BackupHeader, backup, restore};
 pub use serve::{ServeOptions, serve};
-pub use setup::{Initialised, init, setup_secret};
+pub use setup::{Entrance, Initialised, entrance, init, setup_secret};

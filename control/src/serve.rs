@@ -17,7 +17,8 @@ use tokio::{
 
 use crate::{
     acme::AcmeOptions,
-    api, enrol,
+    api::{self, Backend, Front},
+    enrol,
     error::Error,
     fleet::{self, Fleet},
     flux::{Flux, Peering, Relay},
@@ -45,6 +46,7 @@ pub struct ServeOptions {
     pub disk_threshold: u8,
     /// How long a host may be gone before its replicas are replaced.
     pub grace: Duration,
+    pub front: Front,
 }
 
 /// What every handler and controller works with. A leader's has its epoch in `store` and `flux`.
@@ -73,6 +75,7 @@ pub(crate) struct Bound {
     acme: AcmeOptions,
     roll: watch::Sender<Roll>,
     relay: Relay,
+    front: Front,
 }
 
 /// Serves until `shutdown`. Deployments under way stop where they are, and go on under the next leader.
@@ -145,14 +148,16 @@ impl Bound {
             roll: roll.subscribe(),
         };
         let relay = Relay::new(options.flux_socket, peering.server);
-        Ok(Self { context, api, enrolment, keys, acme: options.acme, roll, relay })
+        Ok(Self { context, api, enrolment, keys, acme: options.acme, roll, relay, front: options.front })
     }
 
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let Self { context, api, enrolment, keys, acme, roll, relay } = self;
+        let Self { context, api, enrolment, keys, acme, roll, relay, front } = self;
         tracing::info!(api = %api.local_addr()?, enrolment = &*context.enrolment_address, "serving");
         let issuer = enrol::Issuer::new(context.clone(), &keys)?;
-        let (router, term) = (api::router(context.clone()), watch::Sender::new(None));
+        let (commits, holds) = (context.store.commits(), context.sessions.clone());
+        let router = front(Backend { api: api::router(context.clone()), commits, holds });
+        let term = watch::Sender::new(None);
 
         let mut tasks = JoinSet::new();
         tasks.spawn(http::accept(api, MAX_API_CONNECTIONS, move |stream| {

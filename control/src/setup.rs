@@ -86,6 +86,34 @@ pub async fn setup_secret(data_dir: &Path) -> anyhow::Result<Secret> {
     made
 }
 
+/// A way into the dashboard for whoever has the console. Each works once.
+pub enum Entrance {
+    /// See [`setup_secret`].
+    Setup(Secret),
+    /// For ten minutes, it completes a sign-in as the first administrator, with their second factor.
+    SignIn(Secret),
+}
+
+pub async fn entrance(data_dir: &Path) -> anyhow::Result<Entrance> {
+    let (store, _) = open(data_dir).await?;
+    let made = async {
+        let mut tx = store.write().await?;
+        let users = tx.users(0, i64::MAX).await?;
+        let Some(user) = users.iter().find(|user| user.is_administrator && !user.is_disabled) else {
+            return Ok(None);
+        };
+        let secret = tx.begin_session(user, "", "", true).await?;
+        tx.audit(&Actor::console(), None, "auth.link", About::new("user", user.id, &user.email)).await?;
+        tx.commit().await.map(|()| Some(secret))
+    };
+    let made = made.await;
+    store.close().await;
+    match made? {
+        Some(secret) => Ok(Entrance::SignIn(secret)),
+        None => setup_secret(data_dir).await.map(Entrance::Setup),
+    }
+}
+
 /// Opens a folder that [`init`] made.
 pub(crate) async fn open(data_dir: &Path) -> anyhow::Result<(Store, Keys)> {
     let folder = Folder(data_dir);

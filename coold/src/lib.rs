@@ -11,6 +11,7 @@ mod doctor;
 mod enrol;
 mod executor;
 mod helper;
+mod history;
 mod link;
 mod local;
 mod logging;

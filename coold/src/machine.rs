@@ -15,24 +15,31 @@ use coolmesh_schema::{
     facts::Resources,
     failure::{Failure, FailureKind},
     names::FenceScope,
-    primitives::{HostDescription, HostUsage},
+    primitives::{HostDescription, HostUsage, Sample},
 };
 use nix::sys::statvfs::statvfs;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 use tokio::sync::watch;
 
-use crate::{discovery::Registry, runtime::Runtime, wait::within};
+use crate::{
+    discovery::Registry,
+    history::{self, Ledger},
+    runtime::Runtime,
+    wait::within,
+};
 
 const CPU_SAMPLE: Duration = Duration::from_millis(250);
 const PUBLISH_INTERVAL: Duration = Duration::from_secs(30);
 /// Podman may hang, and the rest of the answer is worth having without it.
 const PODMAN_LIMIT: Duration = Duration::from_secs(5);
 
+#[derive(Clone)]
 pub struct Machine {
     pub mesh: Mesh,
     pub runtime: Option<Arc<Runtime>>,
     pub data_dir: PathBuf,
     pub enrolment: watch::Receiver<Enrolment>,
+    pub history: Arc<parking_lot::Mutex<Ledger>>,
 }
 
 impl Machine {
@@ -59,7 +66,7 @@ impl Machine {
             architecture: architecture().into(),
             cpus: system.cpus().len().try_into()?,
             memory_bytes: system.total_memory(),
-            unix_time_ms: SystemTime::UNIX_EPOCH.elapsed()?.as_millis().try_into()?,
+            unix_time_ms: unix_time().as_millis().try_into()?,
             fences,
             flux: self.enrolment.borrow().flux.clone(),
         })
@@ -71,11 +78,7 @@ impl Machine {
     }
 
     pub async fn usage(&self) -> Result<HostUsage> {
-        let storage = match &self.runtime {
-            Some(runtime) => within(PODMAN_LIMIT, runtime.storage_path()).await?,
-            None => self.data_dir.clone(),
-        };
-        let (disk_bytes, disk_available_bytes) = disk(&storage)?;
+        let (disk_bytes, disk_available_bytes) = self.disk().await?;
         let mut system = sample()?;
         tokio::time::sleep(CPU_SAMPLE).await;
         system.refresh_specifics(measures());
@@ -92,6 +95,44 @@ impl Machine {
             disk_available_bytes,
         })
     }
+
+    /// Samples the host and its containers at every step of the history.
+    pub fn record(self) -> Result<impl Future<Output = ()>> {
+        let mut system = sample()?;
+        Ok(async move {
+            tokio::time::sleep(CPU_SAMPLE).await;
+            loop {
+                let at = unix_time().as_secs() / history::STEP_SECONDS * history::STEP_SECONDS;
+                system.refresh_specifics(measures());
+                let now = resources(&system, self.disk().await.unwrap_or_default());
+                let host = Sample {
+                    at,
+                    cpu_millis: now.cpu_millis - now.cpu_idle_millis,
+                    memory_bytes: now.memory_bytes.saturating_sub(now.memory_available_bytes),
+                    disk_bytes: now.disk_bytes.saturating_sub(now.disk_available_bytes),
+                };
+                let containers = match &self.runtime {
+                    Some(runtime) => within(PODMAN_LIMIT, runtime.containers.readings()).await,
+                    None => Ok(Vec::new()),
+                };
+                self.history.lock().add(host, containers.unwrap_or_default());
+                let next = Duration::from_secs(at + history::STEP_SECONDS);
+                // A little past the step, so that the clock cannot show the last one again.
+                tokio::time::sleep(next.saturating_sub(unix_time()) + CPU_SAMPLE).await;
+            }
+        })
+    }
+
+    async fn disk(&self) -> Result<(u64, u64)> {
+        match &self.runtime {
+            Some(runtime) => disk(&within(PODMAN_LIMIT, runtime.storage_path()).await?),
+            None => disk(&self.data_dir),
+        }
+    }
+}
+
+fn unix_time() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 /// Keeps the resources in this host's row near the truth.

@@ -44,9 +44,12 @@ port=$(field ingress_port)
 token_file=$(field token_file)
 [ "${port:-80}" = 80 ] && port= || port=:$port
 
+dashboard=$("$coolmesh" dashboard)
+
 cat <<END
 
-App     http://hello.localhost$port
-API     $api
-Log in  sudo cat '${token_file:-/var/lib/coolmesh/control/root-token}' | $coolmesh login --url $api
+App        http://hello.localhost$port
+Dashboard  $dashboard
+API        $api
+Log in     sudo cat '${token_file:-/var/lib/coolmesh/control/root-token}' | $coolmesh login --url $api
 END

@@ -4,6 +4,7 @@ mod agent;
 mod apps;
 mod calls;
 mod coolify;
+mod dashboard;
 mod deployments;
 mod discovery;
 mod doctor;

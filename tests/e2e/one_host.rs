@@ -70,7 +70,10 @@ fn deploy_hello(scene: &Scene, path: &str) -> Result<()> {
     let example = repository()?.join("examples/hello");
     let mut deploy = scene.on(HOST, "env")?;
     let said = deploy.args([&path, "COOLMESH=coolmesh"]).arg(example.join("deploy.sh")).run()?;
-    assert!(said.contains("http://hello.localhost"), "{said}");
+    assert!(
+        said.contains("http://hello.localhost") && said.contains("http://127.0.0.1:8000/setup#"),
+        "{said}"
+    );
     let ingress = scene.manifest.host(HOST)?.ingress.context("it has no ingress")?;
     let page = Request::get("hello.localhost", "/").send(ingress)?.checked()?.body;
     assert_eq!(page, fs::read_to_string(example.join("index.html"))?);

@@ -22,6 +22,8 @@ pub struct Request<'a> {
     pub bearer: Option<&'a str>,
     /// The longest silence that is put up with.
     pub patience: Duration,
+    /// 1.1 is for a server that takes nothing older, and gives the length of every reply.
+    pub version: &'a str,
 }
 
 #[derive(Debug)]
@@ -42,6 +44,7 @@ impl<'a> Request<'a> {
             body: &[],
             bearer: None,
             patience,
+            version: "1.0",
         }
     }
 
@@ -70,11 +73,11 @@ impl<'a> Request<'a> {
     }
 
     fn write(&self, stream: &mut impl Write) -> Result<()> {
-        let Self { method, host, path, content_type, body, .. } = self;
+        let Self { method, host, path, content_type, body, version, .. } = self;
         let authorization =
             self.bearer.map(|token| format!("Authorization: Bearer {token}\r\n")).unwrap_or_default();
         let head = format!(
-            "{method} {path} HTTP/1.0\r\nHost: {host}\r\nConnection: close\r\n{authorization}\
+            "{method} {path} HTTP/{version}\r\nHost: {host}\r\nConnection: close\r\n{authorization}\
              Content-Type: {content_type}\r\nContent-Length: {}\r\n\r\n",
             body.len()
         );

@@ -4,6 +4,7 @@
 //! call blocks. A lab is its folder: any process may open it, and it runs until [`Lab::down`].
 
 mod authority;
+pub mod browser;
 mod cgroups;
 mod chaos;
 mod cli;

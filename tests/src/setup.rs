@@ -105,6 +105,13 @@ impl Lab {
         self.add_host(Place::HostBehindNat)
     }
 
+    /// Boots one more host, and leaves joining it to the caller.
+    pub fn add_bare(&self) -> Result<String> {
+        let _lock = state::lock(&self.store.dir)?;
+        let name = self.add_node(Place::Host)?;
+        self.start_new(&name).map(|()| name)
+    }
+
     fn add_host(&self, place: Place) -> Result<String> {
         // One at a time, as a mesh-only lab's control plane runs only for as long as this does.
         let _lock = state::lock(&self.store.dir)?;

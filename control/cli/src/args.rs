@@ -171,6 +171,8 @@ pub enum Command {
     Session(session::Command),
     /// Print the script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
+    /// Print a link that signs you in to the dashboard; run it on a control node
+    Dashboard(control::DashboardArgs),
     /// Print the one-time secret that makes the first administrator
     SetupSecret(control::SetupSecretArgs),
     /// Make the control plane's database, keys and first token

@@ -124,6 +124,7 @@ async fn execute(command: Command, context: &Context) -> anyhow::Result<()> {
             context.console.pass(&script, false);
             Ok(())
         }
+        Command::Dashboard(args) => commands::control::dashboard(args, context).await,
         Command::SetupSecret(args) => commands::control::setup_secret(args, context).await,
         Command::Init(args) => commands::control::init(args, context).await,
         Command::Backup(args) => commands::control::backup(args, context).await,

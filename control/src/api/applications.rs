@@ -9,11 +9,11 @@ use super::{
     fields::Fields,
     gate::{Call, List, Rows},
     message, replicas,
-    types::{Application, Message, Resource},
+    types::{Application, Message, Replica, Resource},
 };
 use crate::{
     error::{Error, Result},
-    model::About,
+    model::{About, Life},
     store::{self, Deployment},
 };
 
@@ -89,22 +89,20 @@ pub async fn delete_preview(call: Call, _: Fields) -> Result<Json<Message>> {
 }
 
 /// `current` holds the application's serving and unfinished deployments.
+pub fn status(call: &Call, current: &[Deployment]) -> (&'static str, Vec<Replica>) {
+    let serving = current.iter().find(|deployment| deployment.is_serving());
+    let replicas = serving.map(|serving| replicas::status(call, serving)).unwrap_or_default();
+    let is_deploying = current.iter().any(|it| it.kind.replaces_containers() && !it.state.is_final());
+    let is_done = !is_deploying && serving.is_some_and(|serving| serving.spec.life() == Life::Job);
+    (if is_done { "exited:completed" } else { replicas::summary(&replicas, is_deploying) }, replicas)
+}
+
 fn render(call: &Call, current: &[Deployment], app: store::Application) -> Application {
     let serving = current.iter().find(|deployment| deployment.is_serving());
-    let replica_status = serving.map(|serving| replicas::status(call, serving)).unwrap_or_default();
-    let store::Application { spec, .. } = &app;
-    let is_deploying = current
-        .iter()
-        .any(|deployment| deployment.kind.replaces_containers() && !deployment.state.is_final());
-    let is_done = serving.is_some_and(|serving| serving.spec.life() == crate::model::Life::Job);
+    let ((status, replica_status), store::Application { spec, .. }) = (status(call, current), &app);
     let configuration = configuration::write(spec, &app.settings);
     Application {
-        status: if is_done && !is_deploying {
-            "exited:completed"
-        } else {
-            replicas::summary(&replica_status, is_deploying)
-        }
-        .into(),
+        status: status.into(),
         replica_status,
         release: serving.map(|serving| serving.number),
         fqdn: spec.routing.urls(),

@@ -27,13 +27,14 @@ pub async fn cancel(call: Call, _: Fields) -> Result<Json<Cancelled>> {
 pub async fn list(call: Call, fields: Fields) -> Result<List<Deployment>> {
     let mut rows = call.read().await?;
     let unfinished = rows.unfinished_deployments().await?;
-    render_all(&mut rows, fields.slice(unfinished)?.0).await.map(List)
+    render_all(&mut rows, fields.slice(unfinished)?.0, true).await.map(List)
 }
 
 pub async fn show(call: Call, mut fields: Fields) -> Result<Json<Deployment>> {
     let uuid = call.id("deployment", "Deployment")?;
     let after = fields.number("after", 0..=u32::MAX).unwrap_or(0);
     let wait = fields.number("wait", 0..=MAX_WAIT_SECS).unwrap_or(0);
+    let after = if has_logs(&mut fields) { after } else { u32::MAX };
     fields.finish()?;
     let (deadline, mut commits) = (Instant::now() + Duration::from_secs(wait.into()), call.commits());
     loop {
@@ -48,12 +49,13 @@ pub async fn show(call: Call, mut fields: Fields) -> Result<Json<Deployment>> {
     }
 }
 
-pub async fn history(call: Call, fields: Fields) -> Result<Json<DeploymentPage>> {
+pub async fn history(call: Call, mut fields: Fields) -> Result<Json<DeploymentPage>> {
     let mut rows = call.read().await?;
     let app = rows.app().await?;
+    let has_logs = has_logs(&mut fields);
     let (skip, take) = fields.page(10)?;
     let (count, deployments) = rows.history(&app, skip, take).await?;
-    Ok(Json(DeploymentPage { count, deployments: render_all(&mut rows, deployments).await? }))
+    Ok(Json(DeploymentPage { count, deployments: render_all(&mut rows, deployments, has_logs).await? }))
 }
 
 pub async fn releases(call: Call, fields: Fields) -> Result<List<Release>> {
@@ -101,10 +103,18 @@ async fn entries(rows: &mut Rows, deployment: &store::Deployment, after: i64) ->
     Ok(entries.collect())
 }
 
-async fn render_all(rows: &mut Rows, deployments: Vec<store::Deployment>) -> Result<Vec<Deployment>> {
+fn has_logs(fields: &mut Fields) -> bool {
+    fields.flag("logs").unwrap_or(true)
+}
+
+async fn render_all(
+    rows: &mut Rows,
+    deployments: Vec<store::Deployment>,
+    has_logs: bool,
+) -> Result<Vec<Deployment>> {
     let mut rendered = Vec::new();
     for deployment in deployments {
-        let entries = entries(rows, &deployment, 0).await?;
+        let entries = if has_logs { entries(rows, &deployment, 0).await? } else { Vec::new() };
         rendered.push(render(deployment, &entries));
     }
     Ok(rendered)

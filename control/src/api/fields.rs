@@ -156,6 +156,11 @@ impl Fields {
         })
     }
 
+    /// Whether the caller wants the secrets that they may see. Showing one is recorded.
+    pub fn reveals(&mut self) -> bool {
+        self.flag("reveal").unwrap_or(true)
+    }
+
     /// Whether a field whose name starts so is given, and not empty.
     pub fn has_any(&self, start: &str) -> bool {
         self.unread.iter().any(|(name, value)| name.starts_with(start) && !value.is_null() && value != "")

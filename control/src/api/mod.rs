@@ -16,7 +16,9 @@ mod events;
 mod exec;
 mod fields;
 mod follow;
+mod front;
 mod gate;
+mod insight;
 mod nodes;
 mod openapi;
 mod people;
@@ -43,6 +45,7 @@ use axum::{
     routing::{MethodFilter, get, on, post},
 };
 
+pub use self::front::{Backend, Counted, Front};
 #[cfg(test)]
 pub(crate) use self::gate::Route;
 pub(crate) use self::routes::routes;
@@ -50,8 +53,12 @@ pub(crate) use self::routes::routes;
 pub(crate) use self::stacks::templates::CATALOGUE;
 use self::{gate::Gate, types::Message};
 use crate::{error::Result, hooks, serve::Context};
+pub use crate::{
+    http::Peer,
+    model::{Need, Place, Rights},
+};
 
-const BASE: &str = "/api/v1";
+pub const BASE: &str = "/api/v1";
 
 pub(crate) fn router(context: Context) -> Router {
     let (gate, node) = (Gate::new(context.clone()), context.clone());

@@ -22,7 +22,9 @@ const MISSING: Error = Error::NotFound("Environment variable");
 
 pub const FIELDS: &str =
     "key value is_literal:boolean is_shown_once:boolean is_runtime:boolean is_buildtime:boolean
-    is_preview:boolean";
+    is_preview:boolean reveal:boolean";
+pub const FILTERS: &str = "key reveal:boolean";
+pub const BULK: &str = "data!:object[] reveal:boolean";
 
 /// Whose variables a route is about.
 struct Owner {
@@ -34,13 +36,16 @@ struct Owner {
     sees_secrets: bool,
 }
 
-pub async fn list(call: Call, fields: Fields) -> Result<List<EnvironmentVariable>> {
+pub async fn list(call: Call, mut fields: Fields) -> Result<List<EnvironmentVariable>> {
     let mut rows = call.read().await?;
-    let (owner, mut all) = (Owner::find(&mut rows).await?, Vec::new());
+    let (owner, mut all) = (Owner::find(&mut rows).await?.showing(&mut fields), Vec::new());
     for scope in owner.scopes() {
         all.extend(rows.variables(scope).await?.iter().map(|variable| owner.render(scope, variable)));
     }
     drop(rows);
+    if let Some(key) = fields.parsed::<String>("key") {
+        all.retain(|variable| variable.key == key);
+    }
     let page = fields.slice(all)?;
     owner.note_shown(&call, &page.0).await.map(|()| page)
 }
@@ -61,7 +66,7 @@ pub async fn update(call: Call, fields: Fields) -> Result<Created<EnvironmentVar
 
 pub async fn bulk(call: Call, mut fields: Fields) -> Result<Created<List<EnvironmentVariable>>> {
     let mut change = call.write().await?;
-    let owner = Owner::find(&mut change).await?;
+    let owner = Owner::find(&mut change).await?.showing(&mut fields);
     let items: Option<Vec<_>> =
         fields.take("data", "a list of objects", |value| serde_json::from_value(value).ok());
     fields.finish()?;
@@ -142,9 +147,13 @@ fn pairs(fields: &mut Fields, name: &str) -> Vec<EnvVar> {
     object.iter().filter_map(pair).collect()
 }
 
-async fn set_one(call: &Call, fields: Fields, should_exist: bool) -> Result<Created<EnvironmentVariable>> {
+async fn set_one(
+    call: &Call,
+    mut fields: Fields,
+    should_exist: bool,
+) -> Result<Created<EnvironmentVariable>> {
     let mut change = call.write().await?;
-    let owner = Owner::find(&mut change).await?;
+    let owner = Owner::find(&mut change).await?.showing(&mut fields);
     let named = owner.named(&mut change).await?;
     let (scope, mut new) = owner.change(fields, named.as_ref().map(|(_, variable)| &variable.pair))?;
     let key = new.pair.key().to_owned();
@@ -207,6 +216,10 @@ impl Owner {
             let team = call.team()?;
             sharing(Scope::Team(team), About::new("team", team, ""), Place::TEAM)
         })
+    }
+
+    fn showing(self, fields: &mut Fields) -> Self {
+        Self { sees_secrets: fields.reveals() && self.sees_secrets, ..self }
     }
 
     async fn note_shown(&self, call: &Call, variables: &[EnvironmentVariable]) -> Result<()> {

@@ -33,7 +33,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 pub use view::{Part, Presence, View};
-pub use wanted::{APP_LABEL, DEPLOYMENT_LABEL, GRACE_LABEL, WantedNow, registrations};
+pub use wanted::{APP_LABEL, DEPLOYMENT_LABEL, GRACE_LABEL, RULE_PREFIX, WantedNow, registrations};
 
 use crate::{flux::CallError, ids::ClusterId, timing::Timing};
 

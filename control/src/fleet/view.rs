@@ -187,6 +187,19 @@ impl View {
         self.via.iter().map(|_| &self.replica).chain(self.far.values()).find(|replica| replica.hears(host))
     }
 
+    /// Which part of the mesh it is in: 0 with the replica that is followed, and from 1 for the others.
+    pub fn side(&self, host: &HostId) -> Option<usize> {
+        let near = self.via.as_ref().map(|_| &self.replica);
+        near.into_iter().chain(self.far.values()).position(|replica| replica.hears(host))
+    }
+
+    /// Whether a request is worth sending. One that has lost power keeps its stream for a while.
+    pub fn answers(&self, host: &HostId) -> bool {
+        let is_silent =
+            self.mesh_state(host) == MeshState::Down && self.probed.get(host).is_none_or(Option::is_none);
+        self.is_connected(host) && !is_silent
+    }
+
     /// The freshest that are known of the host.
     pub fn facts(&self, host: &HostId) -> Option<&HostFacts> {
         self.witness(host).unwrap_or(&self.replica).facts.get(host)

@@ -144,6 +144,23 @@ impl Tx {
         self.all(sql, &[&team, &after, &name, &take]).await
     }
 
+    /// With its stacks' services and its previews.
+    pub async fn applications_in(&mut self, home: &Environment) -> Result<Vec<Application>> {
+        self.all(select!("WHERE a.team_id = $1 AND h.uuid = $2 ORDER BY a.id"), &[&home.team_id, &home.uuid])
+            .await
+    }
+
+    pub async fn application_names(&mut self, team: TeamId) -> Result<Vec<(AppId, String)>> {
+        #[derive(Deserialize)]
+        struct Named {
+            uuid: AppId,
+            name: String,
+        }
+        let all: Vec<Named> =
+            self.all("SELECT uuid, name FROM applications WHERE team_id = $1", &[&team]).await?;
+        Ok(all.into_iter().map(|Named { uuid, name }| (uuid, name)).collect())
+    }
+
     /// Those that hold a path of the domain.
     pub async fn applications_at(&mut self, team: TeamId, domain: &Domain) -> Result<Vec<Application>> {
         let sql = select!(

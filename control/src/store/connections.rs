@@ -12,7 +12,7 @@ use super::{Application, Tx};
 use crate::{
     clock::Timestamp,
     error::{Error, Result},
-    ids::{AppId, ClusterId, ConnectionId},
+    ids::{AppId, ClusterId, ConnectionId, TeamId},
 };
 
 /// Of one application. Each costs every host a rule for each of its replicas.
@@ -48,6 +48,10 @@ macro_rules! select {
 impl Tx {
     pub async fn connections(&mut self, source: &Application) -> Result<Vec<Connection>> {
         self.all(select!("WHERE c.source_uuid = $1"), &[&source.uuid]).await
+    }
+
+    pub async fn connections_of_team(&mut self, team: TeamId) -> Result<Vec<Connection>> {
+        self.all(select!("WHERE a.team_id = $1"), &[&team]).await
     }
 
     pub(super) async fn connections_in(&mut self, cluster: &ClusterId) -> Result<Vec<Connection>> {

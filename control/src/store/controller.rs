@@ -183,6 +183,7 @@ impl Tx {
         if let Some(error) = &to.error {
             self.append(&moved.uuid, from.state, true, error).await?;
         }
+        self.note_transition(&moved.uuid, moved.state, now).await?;
         self.enter(from.state, &moved).await?;
         self.revise(&moved.cluster_uuid).await?;
         Ok(true)

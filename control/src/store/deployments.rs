@@ -148,6 +148,12 @@ impl Tx {
         self.first(select!("WHERE d.uuid = $1"), &[&app.serving_uuid]).await
     }
 
+    /// The last of its application's that succeeded before it.
+    pub async fn served_before(&mut self, deployment: &Deployment) -> Result<Option<Deployment>> {
+        let sql = select!("WHERE a.uuid = $1 AND d.id < $2 AND d.state = $3 ORDER BY d.id DESC LIMIT 1");
+        self.first(sql, &[&deployment.application_uuid, &deployment.id, &State::Running]).await
+    }
+
     /// Oldest first.
     pub async fn unfinished_of(&mut self, app: &Application) -> Result<Vec<Deployment>> {
         self.all(select!("WHERE a.uuid = $1 AND d.finished_at IS NULL ORDER BY d.id"), &[&app.uuid]).await

@@ -1,4 +1,4 @@
-//! Deployments' logs.
+//! Deployments' logs, and the times of their steps.
 
 use serde::Deserialize;
 
@@ -39,6 +39,32 @@ impl Tx {
     pub async fn log_lines(&mut self, deployment: &Deployment, after: i64) -> Result<Vec<LogLine>> {
         let sql = "SELECT * FROM deployment_logs WHERE deployment_uuid = $1 AND seq > $2 ORDER BY seq";
         self.all(sql, &[&deployment.uuid, &after]).await
+    }
+
+    /// Each change of state, and when it came.
+    pub async fn transitions(&mut self, deployment: &Deployment) -> Result<Vec<(State, Timestamp)>> {
+        #[derive(Deserialize)]
+        struct Transition {
+            state: State,
+            created_at: Timestamp,
+        }
+        let sql = "SELECT * FROM deployment_steps WHERE deployment_uuid = $1 ORDER BY seq";
+        let all: Vec<Transition> = self.all(sql, &[&deployment.uuid]).await?;
+        Ok(all.into_iter().map(|it| (it.state, it.created_at)).collect())
+    }
+
+    pub(super) async fn note_transition(
+        &mut self,
+        uuid: &DeploymentId,
+        state: State,
+        at: Timestamp,
+    ) -> Result<()> {
+        let last = self
+            .number("SELECT MAX(seq) AS n FROM deployment_steps WHERE deployment_uuid = $1", &[uuid])
+            .await?;
+        let sql =
+            "INSERT INTO deployment_steps (deployment_uuid, seq, state, created_at) VALUES ($1, $2, $3, $4)";
+        self.run(sql, &[uuid, &(last + 1), &state, &at]).await.map(drop)
     }
 
     pub(super) async fn append(

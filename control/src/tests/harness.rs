@@ -61,6 +61,7 @@ pub fn options(dir: &std::path::Path) -> ServeOptions {
         acme: AcmeOptions { directory: "https://127.0.0.1:9/nobody".into(), email: None, ca: None },
         disk_threshold: 80,
         grace: Duration::from_secs(10),
+        front: |backend| backend.api,
     }
 }
 

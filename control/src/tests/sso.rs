@@ -57,8 +57,13 @@ async fn register(plane: &Plane, fields: Value) {
 struct Browser(BTreeMap<String, String>);
 
 impl Browser {
-    /// Follows redirects up to a URL with `until` in it. The error is the page where they ended instead.
-    async fn go(&mut self, mut url: Url, account: &Value, until: &str) -> Result<Url, String> {
+    /// Follows redirects up to a URL that `until` takes. The error is the page where they ended instead.
+    async fn go(
+        &mut self,
+        mut url: Url,
+        account: &Value,
+        until: impl Fn(&Url) -> bool,
+    ) -> Result<Url, String> {
         let http = client().build().unwrap();
         loop {
             let cookies =
@@ -75,17 +80,25 @@ impl Browser {
                 Some(next) => url = url.join(next.to_str().unwrap()).unwrap(),
                 None => return Err(response.text().await.unwrap()),
             }
-            if url[..].split('?').next().unwrap().ends_with(until) {
+            if until(&url) {
                 return Ok(url);
             }
         }
     }
 }
 
+fn ending(end: &str) -> impl Fn(&Url) -> bool {
+    move |url| url[..].split('?').next().unwrap().ends_with(end)
+}
+
 /// The session's cookie.
 async fn enter(plane: &Plane, account: &Value) -> Result<String, String> {
     let mut browser = Browser::default();
-    browser.go(plane.url(BEGIN).parse().unwrap(), account, "/account").await?;
+    browser
+        .go(plane.url(BEGIN).parse().unwrap(), account, |url| {
+            url.query().is_none() && ["/", "/verify"].contains(&url.path())
+        })
+        .await?;
     Ok(format!("{SESSION_COOKIE}={}", browser.0[SESSION_COOKIE]))
 }
 
@@ -153,20 +166,29 @@ async fn a_providers_answer_serves_only_the_browser_and_the_terminal_that_asked(
     let (_provider, user) = (oidc(&plane, "token").await, account("user", &["corp"]));
     let begin = format!("{BEGIN}?port=4000&challenge={}", Fingerprint::of(b"verifier"));
     let (mut own, mut victim) = (Browser::default(), Browser::default());
-    let answer = own.go(plane.url(&begin).parse().unwrap(), &user, "/callback").await.unwrap();
-    let other = victim.go(plane.url(BEGIN).parse().unwrap(), &user, "/callback").await.unwrap();
-    assert!(victim.go(answer.clone(), &user, "/").await.unwrap_err().contains("not begun in this browser"));
+    let answer = own.go(plane.url(&begin).parse().unwrap(), &user, ending("/callback")).await.unwrap();
+    let other = victim.go(plane.url(BEGIN).parse().unwrap(), &user, ending("/callback")).await.unwrap();
+    assert!(
+        victim
+            .go(answer.clone(), &user, ending("/"))
+            .await
+            .unwrap_err()
+            .contains("not begun in this browser")
+    );
     // Its own state with another's code, which PKCE stops.
     let mut mixed = other.clone();
-    let code = Browser::default().go(plane.url(BEGIN).parse().unwrap(), &user, "/callback").await.unwrap();
+    let code =
+        Browser::default().go(plane.url(BEGIN).parse().unwrap(), &user, ending("/callback")).await.unwrap();
     let pairs = code
         .query_pairs()
         .filter(|(name, _)| name == "code")
         .chain(other.query_pairs().filter(|(name, _)| name == "state"));
     mixed.query_pairs_mut().clear().extend_pairs(pairs);
-    assert!(victim.go(mixed, &user, "/").await.unwrap_err().contains("Signing in through corp failed"));
+    assert!(
+        victim.go(mixed, &user, ending("/")).await.unwrap_err().contains("Signing in through corp failed")
+    );
 
-    let back = own.go(answer, &user, ":4000/").await.unwrap();
+    let back = own.go(answer, &user, ending(":4000/")).await.unwrap();
     let grant = back.query_pairs().next().unwrap().1;
     for (verifier, status) in [("stolen", 401), ("verifier", 200), ("verifier", 401)] {
         assert_eq!(

@@ -71,12 +71,14 @@ pub async fn run(dir: &DataDir, settings: &Settings) -> Result<()> {
             runtime: runtime.clone(),
             data_dir: dir.root().into(),
             enrolment: enrolments.clone(),
+            history: Arc::default(),
         },
         runtime,
         token: token.clone(),
         journal,
         fences,
     };
+    tasks.spawn(verbs.machine.clone().record()?);
     let executor = Executor::new(verbs, requests.clone());
     let scrapes = metrics::Sources {
         requests,

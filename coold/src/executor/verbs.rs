@@ -102,6 +102,7 @@ impl Verbs {
             Command::IngressFiles(it) => reply(it, runtime()?.ingress.files(it).await?),
             Command::HostInfo(it) => reply(it, self.machine.describe(self.fences.all()).await?),
             Command::HostStats(it) => reply(it, self.machine.usage().await?),
+            Command::HostHistory(it) => reply(it, self.machine.history.lock().read(it)),
             Command::HostContainers(it) => reply(it, runtime()?.containers.usage(it).await?),
             Command::HostJwtSet(it) => reply(it, self.token.set(&it.jwt)?),
             Command::HostRenew(it) => {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Validate;
 use crate::{
-    names::{FenceScope, HostId, Region},
+    names::{ContainerName, FenceScope, HostId, Region},
     secret::Secret,
 };
 
@@ -60,6 +60,34 @@ pub struct HostUsage {
     pub disk_available_bytes: u64,
 }
 
+/// What the host and its containers have used in the last hour. It begins anew when coold starts.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostHistory {
+    /// Chooses the containers that have all of these labels. With none, only the host is given.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History {
+    pub step_seconds: u64,
+    /// Oldest first.
+    pub host: Vec<Sample>,
+    /// By name. Those that have gone are among them, until their last sample is an hour old.
+    pub containers: BTreeMap<ContainerName, Vec<Sample>>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sample {
+    /// In Unix seconds, and a multiple of the step, so that hosts' samples can be added up.
+    pub at: u64,
+    /// Thousandths of a core, on average since the sample before.
+    pub cpu_millis: u32,
+    pub memory_bytes: u64,
+    /// In use. 0 for a container.
+    pub disk_bytes: u64,
+}
+
 /// Replaces the token that the host shows to Flux. It must be for the same host.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostJwtSet {
@@ -95,6 +123,7 @@ fn default_tail() -> u32 {
 
 impl Validate for HostInfo {}
 impl Validate for HostStats {}
+impl Validate for HostHistory {}
 impl Validate for HostJwtSet {}
 impl Validate for CooldLogs {}
 impl Validate for HostRenew {}

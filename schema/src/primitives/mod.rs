@@ -185,6 +185,7 @@ primitives! {
     Change "ingress.files" IngressFiles -> ListedFiles;
     Read "host.info" HostInfo -> HostDescription;
     Read "host.stats" HostStats -> HostUsage;
+    Read "host.history" HostHistory -> History;
     Read "host.containers" HostContainers -> Vec<ContainerUsage>;
     Change "host.jwt.set" HostJwtSet -> Applied;
     Change "host.renew" HostRenew -> Output;

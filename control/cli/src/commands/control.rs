@@ -1,4 +1,4 @@
-//! `init`, `setup-secret`, `serve`, `backup` and `restore`: the control plane itself.
+//! `init`, `setup-secret`, `dashboard`, `serve`, `backup` and `restore`: the control plane itself.
 
 use std::{
     net::SocketAddr,
@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use coolmesh_control::{AcmeOptions, Initialised, LETS_ENCRYPT, ServeOptions};
+use coolmesh_control::{AcmeOptions, Entrance, Initialised, LETS_ENCRYPT, ServeOptions};
 use coolmesh_schema::envelope::DEFAULT_SOCKET_PATH;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::json;
@@ -18,6 +18,7 @@ use tracing_subscriber::{
 
 use crate::{
     Context, local,
+    login::{DEFAULT_URL, Login},
     text::{self, Cell},
 };
 
@@ -40,6 +41,13 @@ pub struct SetupSecretArgs {
     /// The control plane's folder
     #[arg(long, default_value = DEFAULT_DATA_DIR, value_name = "DIR")]
     data_dir: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct DashboardArgs {
+    /// The control plane's folder [default: that of `up`, else /var/lib/coolmesh/control]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -117,6 +125,25 @@ pub async fn setup_secret(args: SetupSecretArgs, context: &Context) -> anyhow::R
     Ok(())
 }
 
+/// The secret is in the link's fragment, which a browser sends to no server or proxy.
+pub async fn dashboard(args: DashboardArgs, context: &Context) -> anyhow::Result<()> {
+    let login = Login::current(context).ok();
+    let of_up = login.as_ref().and_then(|it| Some(it.local.as_ref()?.token_file.parent()?.to_owned()));
+    let data_dir = args.data_dir.or(of_up).unwrap_or(DEFAULT_DATA_DIR.into());
+    let url = context.url.as_deref().or(login.as_ref().map(|it| &*it.url)).unwrap_or(DEFAULT_URL);
+    let base = Login::anonymous(url)?;
+    let (page, secret, note) = match coolmesh_control::entrance(&data_dir).await? {
+        Entrance::Setup(secret) => {
+            ("setup", secret, "this link makes the administrator: once, within an hour")
+        }
+        Entrance::SignIn(secret) => ("enter", secret, "this link signs you in: once, within ten minutes"),
+    };
+    let link = format!("{}/{page}#{}", base.urls().next().unwrap_or_default(), secret.expose());
+    context.console.note(note);
+    context.console.result(&json!({"url": link}), |_| link.clone());
+    Ok(())
+}
+
 pub async fn backup(args: BackupArgs, context: &Context) -> anyhow::Result<()> {
     let header = coolmesh_control::backup(&args.data_dir, &args.file).await?;
     let result = json!({"file": args.file.to_string_lossy(), "created_at": header.created_at, "master_keys": header.keys});
@@ -182,6 +209,7 @@ pub async fn serve(args: ServeArgs, context: &Context) -> anyhow::Result<()> {
         acme: AcmeOptions { directory: args.acme_directory, email: args.acme_email, ca: args.acme_ca },
         disk_threshold: args.disk_threshold,
         grace: Duration::from_secs(args.grace.into()),
+        front: coolmesh_dashboard::router,
     };
     let signalled = async move {
         tokio::select! {

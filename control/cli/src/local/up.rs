@@ -297,6 +297,7 @@ impl Machine<'_> {
                         settings.ingress_port, settings.ingress_tls_port
                     )),
                 ),
+                ("Dashboard", Cell::plain("sudo coolmesh dashboard prints a link that signs you in")),
                 ("Log in", Cell::plain(log_in)),
                 (
                     "Deploy",

@@ -15,7 +15,7 @@ use crate::{
     model::{About, Actor, Installation, Need, Place, Rights},
     serve::Context,
     setup,
-    store::{Replay, Store, User},
+    store::{Replay, Roll, Store, User},
     timing::Timing,
 };
 
@@ -146,6 +146,11 @@ impl Call {
 
     pub fn flux(&self) -> &Flux {
         &self.context().flux
+    }
+
+    /// The control nodes, as last read.
+    pub fn roll(&self) -> Roll {
+        self.context().roll.borrow().clone()
     }
 
     pub fn timing(&self) -> Timing {

@@ -4,7 +4,7 @@ use super::Rows;
 use crate::{
     error::{Error, Result},
     model::Place,
-    store::{Application, Backup, Stack, Storage, Transfer},
+    store::{Application, Backup, Connection, Stack, Storage, Transfer},
 };
 
 impl Rows {
@@ -49,6 +49,12 @@ impl Rows {
             Some(stack) => self.services_of(&stack).await?.pop().ok_or(Error::NotFound("Database")),
             None => self.application(uuid).await,
         }
+    }
+
+    /// Each is to be shown only with its source.
+    pub async fn all_connections(&mut self) -> Result<Vec<Connection>> {
+        let team = self.call().own_team()?;
+        self.connections_of_team(team).await
     }
 
     /// Those that the caller may view, newest first.

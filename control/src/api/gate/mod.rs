@@ -26,7 +26,7 @@ pub use self::{
     rows::{Change, Rows},
     visit::Visit,
 };
-use super::{fields::Fields, types::CSRF_HEADER};
+use super::{Counted, fields::Fields, types::CSRF_HEADER};
 use crate::{
     clock::Timestamp,
     error::{Error, Result},
@@ -88,7 +88,9 @@ impl Gate {
             visit.deny("anonymous", None, "The token or session is unknown, or has expired.").await;
             return Err(Error::Unauthenticated);
         };
-        if let Some(user) = &principal.user {
+        if let Some(user) = &principal.user
+            && request.extensions().get::<Counted>().is_none()
+        {
             visit.limit(("requests", user.id), visit.settings.requests_per_minute, MINUTE)?;
         }
         note_use(&visit, &principal);

@@ -113,7 +113,10 @@ async fn admit(visit: &Visit, mut fields: Fields) -> Result<WithCookie<Redirect>
             let grant = hex::encode(seal(visit, "terminal", &(secret, hash))?);
             WithCookie(vec![spent], Redirect(format!("http://127.0.0.1:{port}/?grant={grant}")))
         }
-        None => WithCookie(vec![spent, session_cookie(&secret)], Redirect(format!("{BASE}/account"))),
+        None => {
+            let page = if is_pending { "/verify" } else { "/" };
+            WithCookie(vec![spent, session_cookie(&secret)], Redirect(page.into()))
+        }
     })
 }
 

@@ -24,7 +24,7 @@ fn of_services() -> Vec<Route> {
         Route::new("GET /services service.list", View, services::list),
         Route::new("POST /services service.create", Configure, services::create).reads(services::FIELDS),
         Route::new("POST /services/apply service.apply", Configure, services::apply).reads(services::FIELDS),
-        Route::new("GET /services/{service} service.show", View, services::show),
+        Route::new("GET /services/{service} service.show", View, services::show).reads("reveal:boolean"),
         Route::new("PATCH /services/{service} service.update", Configure, services::update)
             .reads(services::FIELDS),
         Route::new("DELETE /services/{service} service.delete", Configure, stacks::delete)
@@ -42,13 +42,14 @@ fn of_services() -> Vec<Route> {
         Route::new("GET /services/{service}/events service.events", View, events::list),
         Route::new("GET /services/{service}/events/follow service.follow_events", View, events::follow)
             .reads("after:integer"),
-        Route::new("GET /services/{service}/envs variable.list", View, variables::list),
+        Route::new("GET /services/{service}/envs variable.list", View, variables::list)
+            .reads(variables::FILTERS),
         Route::new("POST /services/{service}/envs variable.create", Configure, variables::create)
             .reads(variables::FIELDS),
         Route::new("PATCH /services/{service}/envs variable.update", Configure, variables::update)
             .reads(variables::FIELDS),
         Route::new("PATCH /services/{service}/envs/bulk variable.save_many", Configure, variables::bulk)
-            .reads("data!:object[]"),
+            .reads(variables::BULK),
         Route::new(
             "DELETE /services/{service}/envs/{variable} variable.delete",
             Configure,
@@ -100,7 +101,7 @@ fn of_databases() -> Vec<Route> {
             databases::create::<{ Engine::Mongodb as usize }>,
         )
         .reads(databases::FIELDS),
-        Route::new("GET /databases/{database} database.show", View, databases::show),
+        Route::new("GET /databases/{database} database.show", View, databases::show).reads("reveal:boolean"),
         Route::new("PATCH /databases/{database} database.update", Configure, databases::update)
             .reads(databases::FIELDS),
         Route::new("DELETE /databases/{database} database.delete", Configure, stacks::delete)

@@ -8,7 +8,9 @@ use super::{
     actions, applications, audit, certificates, channels, clusters, connections, credentials, deployments,
     drain, events, exec, follow,
     gate::Route,
-    health, nodes, openapi,
+    health,
+    insight::{dns, inventory, reach, report, topology, usage},
+    nodes, openapi,
     people::{account, invitations, members, providers, sign_in, sso, teams, tokens, users},
     projects, replicas, saving, schedules, servers, settings, uploads, variables, volumes, webhooks,
 };
@@ -29,6 +31,7 @@ pub fn routes() -> Vec<Route> {
         workloads,
         deploying,
         data::routes,
+        looking,
     ]
     .into_iter()
     .flat_map(|group| group())
@@ -242,14 +245,15 @@ fn grouping() -> Vec<Route> {
 
 fn values() -> Vec<Route> {
     vec![
-        Route::new("GET /team/envs variable.list", View, variables::list),
+        Route::new("GET /team/envs variable.list", View, variables::list).reads(variables::FILTERS),
         Route::new("POST /team/envs variable.create", Manage, variables::create).reads(variables::FIELDS),
         Route::new("PATCH /team/envs/{variable} variable.update", Manage, variables::update_shared)
             .reads(variables::FIELDS),
         Route::new("PATCH /team/envs/bulk variable.save_many", Manage, variables::bulk)
-            .reads("data!:object[]"),
+            .reads(variables::BULK),
         Route::new("DELETE /team/envs/{variable} variable.delete", Manage, variables::delete),
-        Route::new("GET /projects/{project}/envs variable.list", View, variables::list),
+        Route::new("GET /projects/{project}/envs variable.list", View, variables::list)
+            .reads(variables::FILTERS),
         Route::new("POST /projects/{project}/envs variable.create", Configure, variables::create)
             .reads(variables::FIELDS),
         Route::new(
@@ -259,7 +263,7 @@ fn values() -> Vec<Route> {
         )
         .reads(variables::FIELDS),
         Route::new("PATCH /projects/{project}/envs/bulk variable.save_many", Configure, variables::bulk)
-            .reads("data!:object[]"),
+            .reads(variables::BULK),
         Route::new(
             "DELETE /projects/{project}/envs/{variable} variable.delete",
             Configure,
@@ -269,7 +273,8 @@ fn values() -> Vec<Route> {
             "GET /projects/{project}/environments/{environment}/envs variable.list",
             View,
             variables::list,
-        ),
+        )
+        .reads(variables::FILTERS),
         Route::new(
             "POST /projects/{project}/environments/{environment}/envs variable.create",
             Configure,
@@ -287,19 +292,20 @@ fn values() -> Vec<Route> {
             Configure,
             variables::bulk,
         )
-        .reads("data!:object[]"),
+        .reads(variables::BULK),
         Route::new(
             "DELETE /projects/{project}/environments/{environment}/envs/{variable} variable.delete",
             Configure,
             variables::delete,
         ),
-        Route::new("GET /applications/{app}/envs variable.list", View, variables::list),
+        Route::new("GET /applications/{app}/envs variable.list", View, variables::list)
+            .reads(variables::FILTERS),
         Route::new("POST /applications/{app}/envs variable.create", Configure, variables::create)
             .reads(variables::FIELDS),
         Route::new("PATCH /applications/{app}/envs variable.update", Configure, variables::update)
             .reads(variables::FIELDS),
         Route::new("PATCH /applications/{app}/envs/bulk variable.save_many", Configure, variables::bulk)
-            .reads("data!:object[]"),
+            .reads(variables::BULK),
         Route::new(
             "DELETE /applications/{app}/envs/{variable} variable.delete",
             Configure,
@@ -413,9 +419,24 @@ fn deploying() -> Vec<Route> {
         Route::new("GET /applications/{app}/releases release.list", View, deployments::releases),
         Route::new("GET /deployments deployment.list", View, deployments::list),
         Route::new("GET /deployments/{deployment} deployment.show", View, deployments::show)
-            .reads("after:integer wait:integer"),
+            .reads("after:integer wait:integer logs:boolean"),
         Route::new("POST /deployments/{deployment}/cancel deployment.cancel", Deploy, deployments::cancel),
         Route::new("GET /deployments/applications/{app} deployment.history", View, deployments::history)
-            .reads("skip:integer take:integer"),
+            .reads("skip:integer take:integer logs:boolean"),
+    ]
+}
+
+fn looking() -> Vec<Route> {
+    vec![
+        Route::new("GET /inventory resource.inventory", View, inventory::list).reads("environment_uuid"),
+        Route::new("GET /clusters/{cluster}/topology cluster.topology", View, topology::show),
+        Route::new("GET /clusters/{cluster}/links cluster.links", View, topology::links),
+        Route::new("GET /clusters/{cluster}/dns cluster.lookup", View, dns::lookup).reads("name!"),
+        Route::new("GET /servers/{server}/containers server.containers", View, topology::containers),
+        Route::new("GET /servers/{server}/usage server.usage", View, usage::of_server),
+        Route::new("GET /applications/{app}/usage application.usage", View, usage::of_application),
+        Route::new("GET /applications/{app}/reach application.reach", View, reach::check)
+            .reads("target_uuid!"),
+        Route::new("GET /deployments/{deployment}/report deployment.report", View, report::show),
     ]
 }

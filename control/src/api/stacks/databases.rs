@@ -35,10 +35,12 @@ pub async fn list(call: Call, fields: Fields) -> Result<List<types::Database>> {
     Ok(List(all))
 }
 
-pub async fn show(call: Call, _: Fields) -> Result<Json<types::Database>> {
+pub async fn show(call: Call, mut fields: Fields) -> Result<Json<types::Database>> {
     let mut rows = call.read().await?;
     let stack = rows.stack().await?;
-    let (is_revealed, about) = (call.rights().allows(Need::REVEAL, stack.place()), about(&stack));
+    let is_revealed = fields.reveals() && call.rights().allows(Need::REVEAL, stack.place());
+    let about = about(&stack);
+    fields.finish()?;
     let database = render(&mut rows, stack, is_revealed).await?;
     drop(rows);
     if is_revealed {

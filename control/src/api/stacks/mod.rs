@@ -149,17 +149,17 @@ async fn commit(change: Change, about: About, answer: StackChanged) -> Result<St
     change.commit(about).await.map(|()| answer)
 }
 
-async fn render(rows: &mut Rows, stack: Stack) -> Result<types::Stack> {
-    let apps = rows.services_of(&stack).await?;
-    let counts = |app: &Application| {
-        app.spec.stacked.as_ref().is_some_and(|it| !it.is_excluded_from_health && it.life == Life::Lasting)
-    };
-    let counted = Vec::from_iter(apps.iter().map(counts));
-    let applications = applications::render_all(rows, apps).await?;
-    let is_counted = |index: &usize| counted[*index] || !counted.contains(&true);
+/// Whether a service counts for its stack's health.
+pub fn counts(app: &Application) -> bool {
+    app.spec.stacked.as_ref().is_some_and(|it| !it.is_excluded_from_health && it.life == Life::Lasting)
+}
+
+/// From the status of each service that [`counts`], or of all if none does.
+pub fn status<'a>(services: &[(bool, &'a str)]) -> &'a str {
+    let has_counted = services.iter().any(|(counts, _)| *counts);
     let statuses =
-        Vec::from_iter((0..applications.len()).filter(is_counted).map(|index| &*applications[index].status));
-    let status = match statuses[..] {
+        Vec::from_iter(services.iter().filter(|(counts, _)| *counts == has_counted).map(|it| it.1));
+    match statuses[..] {
         [] => "exited:unhealthy",
         [first, ..] if statuses.iter().all(|it| *it == first) => first,
         _ if statuses.iter().all(|it| it.starts_with("running")) => "running:unknown",
@@ -167,7 +167,14 @@ async fn render(rows: &mut Rows, stack: Stack) -> Result<types::Stack> {
             "starting:unknown"
         }
         _ => "degraded:unhealthy",
-    };
+    }
+}
+
+async fn render(rows: &mut Rows, stack: Stack) -> Result<types::Stack> {
+    let apps = rows.services_of(&stack).await?;
+    let counted = Vec::from_iter(apps.iter().map(counts));
+    let applications = applications::render_all(rows, apps).await?;
+    let status = status(&Vec::from_iter(counted.into_iter().zip(applications.iter().map(|it| &*it.status))));
     Ok(types::Stack {
         status: status.into(),
         id: stack.id,

@@ -40,10 +40,12 @@ pub async fn list(call: Call, fields: Fields) -> Result<List<Service>> {
     Ok(List(all))
 }
 
-pub async fn show(call: Call, _: Fields) -> Result<Json<Service>> {
+pub async fn show(call: Call, mut fields: Fields) -> Result<Json<Service>> {
     let mut rows = call.read().await?;
     let stack = rows.stack().await?;
-    let (is_revealed, about) = (call.rights().allows(Need::REVEAL, stack.place()), about(&stack));
+    let is_revealed = fields.reveals() && call.rights().allows(Need::REVEAL, stack.place());
+    let about = about(&stack);
+    fields.finish()?;
     let service = render(&mut rows, stack, is_revealed).await?;
     drop(rows);
     if is_revealed {

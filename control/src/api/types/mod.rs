@@ -25,6 +25,7 @@ mod applications;
 mod backups;
 mod credentials;
 mod deployments;
+mod insight;
 mod oversight;
 mod stacks;
 mod triggers;
@@ -41,8 +42,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::{
-    access::*, applications::*, backups::*, credentials::*, deployments::*, oversight::*, stacks::*,
-    triggers::*,
+    access::*, applications::*, backups::*, credentials::*, deployments::*, insight::*, oversight::*,
+    stacks::*, triggers::*,
 };
 pub use crate::ids::{
     AppId, BackupId, BackupScheduleId, CertificateId, ChannelId, ClusterId, ConnectionId, DeploymentId,

@@ -1,12 +1,19 @@
-//! What each container uses of the host. It is measured only when someone asks.
+//! What each container uses of the host.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use coolmesh_schema::primitives::{ContainerUsage, HostContainers, Usage};
+use coolmesh_schema::{
+    facts::ContainerState,
+    primitives::{ContainerUsage, HostContainers, Usage},
+};
 
 use super::Containers;
-use crate::{podman::Stats, runtime::record};
+use crate::{
+    history::{Counters, Reading},
+    podman::Stats,
+    runtime::record,
+};
 
 /// Between the two readings that give a rate.
 const MOMENT: Duration = Duration::from_millis(250);
@@ -21,6 +28,20 @@ impl Containers {
             }
         }
         self.measure().await
+    }
+
+    /// The counters of those that run. They are taken from the facts, as listing them is what costs Podman most.
+    pub async fn readings(&self) -> Result<Vec<Reading>> {
+        let mesh = self.registry.mesh();
+        let mut running: Vec<_> = mesh.view().read().containers_of(mesh.id()).cloned().collect();
+        running.retain(|it| it.state == ContainerState::Running);
+        let stats = self.podman.stats(&Vec::from_iter(running.iter().map(|it| &*it.id))).await?;
+        let readings = running.into_iter().filter_map(|fact| {
+            let own = stats.iter().find(|it| it.id == fact.id && it.at_ns > 0)?;
+            let counters = Counters { cpu_ns: own.cpu_ns, at_ns: own.at_ns };
+            Some(Reading { name: fact.name, labels: fact.labels, counters, memory_bytes: own.mem_usage })
+        });
+        Ok(readings.collect())
     }
 
     async fn measure(&self) -> Result<Vec<ContainerUsage>> {
