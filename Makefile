@@ -63,7 +63,7 @@ lint:
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	scripts/check-shell
 	@scripts/test-tools "$(COOLMESH_TEST_TOOLS)"
-	NODE_PATH="$(COOLMESH_TEST_TOOLS)/node_modules" "$(COOLMESH_TEST_TOOLS)/node_modules/.bin/eslint" *.cjs tests/assets/*.cjs
+	scripts/check-web "$(COOLMESH_TEST_TOOLS)"
 
 # BENCH=words are passed to `bench`.
 bench:

@@ -1,3 +1,8 @@
 const { configs } = require("@eslint/js");
+const globals = require("globals");
 
-module.exports = [configs.recommended, { languageOptions: { globals: { console: "readonly", process: "readonly" } } }];
+module.exports = [
+  configs.recommended,
+  { files: ["**/*.cjs"], languageOptions: { globals: globals.node } },
+  { files: ["**/*.js"], languageOptions: { globals: globals.browser } },
+];

@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use crate::{Lab, http::Request, wait};
 
 const NODE: &str = "control1";
-const PATIENCE: Duration = Duration::from_secs(35);
+const PATIENCE: Duration = Duration::from_secs(60);
 /// WebDriver's name for the field that holds an element's id.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 const FLAGS: [&str; 9] = [

@@ -5,6 +5,7 @@ mod bulk;
 mod calls;
 mod churn;
 mod containers;
+mod dashboard;
 mod dns;
 mod failure;
 mod faults;
@@ -70,6 +71,8 @@ pub enum Benchmark {
     Planning,
     /// A page of applications, among 100 and among 10,000
     Listing,
+    /// Pages in Chromium with 200 hosts and 2,000 resources, and a log of 100,000 lines (needs root)
+    Dashboard,
     /// Idle memory of all three programs (needs root)
     Footprint,
     /// The loss of the leader, the control plane, a host and a region, under load (needs root)
@@ -96,6 +99,7 @@ impl Benchmark {
             Self::Startup => startup::run(setup),
             Self::Planning => planning::run(),
             Self::Listing => listing::run(setup),
+            Self::Dashboard => dashboard::run(setup),
             Self::Footprint => footprint::run(setup),
             Self::Faults => faults::run(setup),
         }
@@ -141,6 +145,9 @@ pub struct Sizes {
     apps: usize,
     /// The larger of the two numbers of applications.
     listed: usize,
+    shown_hosts: usize,
+    shown_resources: usize,
+    shown_lines: usize,
     /// At how many of a deployment's steps the leader loses power.
     takeovers: usize,
     partition: Duration,
@@ -167,6 +174,9 @@ impl Sizes {
         startups: 11,
         apps: 30,
         listed: 10_000,
+        shown_hosts: 200,
+        shown_resources: 2000,
+        shown_lines: 100_000,
         takeovers: 8,
         partition: Duration::from_secs(60),
     };
@@ -190,6 +200,9 @@ impl Sizes {
         startups: 3,
         apps: 6,
         listed: 500,
+        shown_hosts: 8,
+        shown_resources: 100,
+        shown_lines: 2000,
         takeovers: 1,
         partition: Duration::from_secs(15),
     };

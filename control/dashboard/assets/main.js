@@ -50,7 +50,6 @@ document.addEventListener("pointerover", ({ target }) => {
 });
 
 for (const code of document.querySelectorAll("[data-origin]")) code.prepend(location.origin);
-document.querySelector(".tabs [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
 document.getElementById("insecure")?.toggleAttribute("hidden", isSecureContext);
 enhanceForms();
 

@@ -24,7 +24,7 @@ use axum::{
     Router,
     routing::{any, get},
 };
-use coolmesh_control::api::Backend;
+pub use coolmesh_control::api::Backend;
 
 /// Whatever is not a page goes to the API.
 pub fn router(backend: Backend) -> Router {

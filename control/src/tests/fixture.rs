@@ -213,7 +213,8 @@ fn fields(route: &Route) -> Value {
             json!({"name": "new", "docker_compose_raw": STACK, "environment_uuid": home})
         }
         "database.create" => json!({"environment_uuid": "{environment}"}),
-        "link.create" => json!({"target_uuid": "{app}"}),
+        "cluster.lookup" => json!({"name": "web"}),
+        "link.create" | "application.reach" => json!({"target_uuid": "{app}"}),
         "backup_schedule.create" => {
             json!({"frequency": "daily", "s3_storage_uuid": "{storage}", "volume": "data"})
         }

@@ -20,7 +20,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{hosts::Hosts, postgres::Postgres};
 use crate::{
     AcmeOptions, ServeOptions,
-    api::types::{Deployment, State},
+    api::{
+        Backend,
+        types::{Deployment, State},
+    },
     serve::{Bound, Context},
     store::NewToken,
     timing::Timing,
@@ -61,7 +64,10 @@ pub fn options(dir: &std::path::Path) -> ServeOptions {
         acme: AcmeOptions { directory: "https://127.0.0.1:9/nobody".into(), email: None, ca: None },
         disk_threshold: 80,
         grace: Duration::from_secs(10),
-        front: |backend| backend.api,
+        // The dashboard knows the library's types, and not this test build's.
+        front: |Backend { api, commits, holds }| {
+            coolmesh_dashboard::router(coolmesh_dashboard::Backend { api, commits, holds })
+        },
     }
 }
 

@@ -202,6 +202,9 @@ impl World {
         match command {
             Command::MeshWatch(_) => return Some(json!(self.snapshot(id, version))),
             Command::MeshMembers(_) => return Some(json!(self.snapshot(id, version).members)),
+            Command::ServicesEndpoints(_) | Command::DnsLookup(_) => {
+                return Some(self.discover(id, &command));
+            }
             Command::ContainersExec(_) => {
                 let output = format!("{DUMP}{}", crate::model::END_OF_DUMP);
                 return self
@@ -248,6 +251,11 @@ impl World {
                 return Some(json!({"files": BTreeMap::from_iter(files)}));
             }
             Command::HostStats(_) => return Some(host.resources()),
+            Command::HostHistory(_) => {
+                let samples = || vec![Sample { at: 15, cpu_millis: 100, memory_bytes: 1000, disk_bytes: 0 }];
+                let containers = host.containers.keys().map(|name| (name.clone(), samples())).collect();
+                return Some(json!(History { step_seconds: 15, host: samples(), containers }));
+            }
             Command::HostInfo(_) => {
                 let rest = json!({"id": id, "hostname": "", "os": "", "kernel": "", "architecture": "amd64", "cpus": 2,
                     "memory_bytes": 1, "unix_time_ms": 0, "fences": {}});
@@ -265,6 +273,23 @@ impl World {
         let position =
             Position { origin: id.clone(), incarnation: Incarnation { counter: 1, random: 1 }, seq: version };
         Some(json!(Written { output: String::new(), position }))
+    }
+
+    /// Of every service alike.
+    fn discover(&self, via: &HostId, command: &Command) -> Value {
+        let hosted = self.hosts.iter().flat_map(|(id, host)| {
+            let host_alive = id == via || host.is_alive && self.hosts[via].is_alive;
+            host.endpoints.values().map(move |it| HostedEndpoint {
+                host_id: id.clone(),
+                host_alive,
+                endpoint: it.clone(),
+            })
+        });
+        if matches!(command, Command::ServicesEndpoints(_)) {
+            return json!(Vec::from_iter(hosted));
+        }
+        let given = hosted.filter(|it| it.host_alive && it.endpoint.is_serving());
+        json!({"status": "NOERROR", "records": Vec::from_iter(given.map(|it| it.endpoint.address))})
     }
 
     /// A host that is not alive to the others hears only itself.

@@ -81,6 +81,10 @@ impl User<'_> {
         self.go("/fleet")?;
         assert_eq!(self.path()?, "/login");
         self.look("login")?;
+        for page in ["forgot", "reset", "accept", "verify", "enter", "nowhere"] {
+            self.go(&format!("/{page}"))?;
+            self.look(page)?;
+        }
         self.open_console_link()?;
         self.until("!location.hash")?;
         self.fill("email", "admin@example.test")?;
@@ -133,6 +137,7 @@ impl User<'_> {
             self.scene.off("host3")?;
             self.sees(".notice", "host3 is down")?;
             self.sees(".tile.bad[data-name=host3]", "Mesh down")?;
+            self.until("!document.querySelector('.tile[data-name=host3]').textContent.includes('connected')")?;
             self.look("fleet-down")
         })
     }

@@ -34,6 +34,8 @@ pub struct Field {
     pub(super) is_required: bool,
     /// It is folded away until it is asked for, or is at fault.
     pub(super) is_extra: bool,
+    /// It stands beside the button, as it says what that does.
+    pub(super) is_option: bool,
     /// Another field, and the values of it for which this one applies.
     pub(super) condition: Option<(&'static str, &'static str)>,
     is_always_sent: bool,
@@ -91,10 +93,16 @@ impl Field {
             example: "",
             is_required: false,
             is_extra: false,
+            is_option: false,
             condition: None,
             is_always_sent: false,
             initial: String::new(),
         }
+    }
+
+    /// Coolify's way to have a change deployed at once.
+    pub fn deploying(label: &str) -> Self {
+        Self { is_option: true, ..Self::check("instant_deploy", label) }
     }
 
     pub fn hint(self, hint: &'static str) -> Self {

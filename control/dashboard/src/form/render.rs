@@ -98,7 +98,8 @@ impl Cx {
         let refusal = refused.map(|(_, refusal)| refusal);
         self.gathered.lock().is_explained |= refused.is_some();
         let one = |field: &Field| field.markup(&form.id, &field.shown(refused), field.faults(refusal));
-        let (extra, usual): (Vec<_>, Vec<_>) = form.fields.iter().partition(|field| field.is_extra);
+        let (options, rest): (Vec<_>, Vec<_>) = form.fields.iter().partition(|field| field.is_option);
+        let (extra, usual): (Vec<_>, Vec<_>) = rest.into_iter().partition(|field| field.is_extra);
         let is_unfolded =
             extra.iter().any(|it| !it.faults(refusal).is_empty() || it.shown(refused) != it.initial());
         let weight = if form.weight == Weight::Danger { "danger solid" } else { "primary" };
@@ -118,7 +119,9 @@ impl Cx {
                         }
                     }
                 }
-                @if form.is_offered { div.buttons { (cancel) button.(weight) { (form.verb()) } } }
+                @if form.is_offered {
+                    div.buttons { (cancel) button.(weight) { (form.verb()) } @for field in options { (one(field)) } }
+                }
             }
         }
     }

@@ -16,6 +16,7 @@ use crate::{
     ui::{self, Page, Section, Tone, badge, card, empty, faint, link, text},
 };
 
+const FEW: usize = 12;
 const MOST_TROUBLES: usize = 8;
 
 pub async fn page(cx: Cx) -> Result<Page> {
@@ -34,7 +35,14 @@ pub async fn page(cx: Cx) -> Result<Page> {
         } else {
             html! {}
         };
-        html! { (steps) (troubles(&all, &homes)) (cards(&cx, &projects, &all)) }
+        // While they are few, nobody should have to go through a project to reach one.
+        let is_few = (1..=FEW).contains(&all.len());
+        html! {
+            (steps)
+            @if !is_few { (troubles(&all, &homes)) }
+            (cards(&cx, &projects, &all))
+            @if is_few { (card("Resources", html! {}, resources::table(all.iter(), Some(&homes), html! {}))) }
+        }
     } else {
         let found = Vec::from_iter(all.iter().filter(|it| resources::matches(it, &wanted)).cloned());
         let none = empty("Nothing has that name", "Search by a part of a name, a domain or an image.");

@@ -138,7 +138,7 @@ fn compose_file(cx: &Cx, stack: &Stack) -> Markup {
     let file = Field::area("docker_compose_raw", "Compose file").value(shown.as_ref().map(|it| it.expose()));
     let form = Form::patch("compose", "Save", &stack.path)
         .text("The file may hold secrets, so it is shown only when you ask. What you save here replaces it.")
-        .fields([file.required().always(), Field::check("instant_deploy", "Deploy after saving")])
+        .fields([file.required().always(), Field::deploying("Deploy after saving")])
         .showing_answer()
         .offered(may);
     let saved = cx.outcome::<StackChanged>("compose").map(|it| {

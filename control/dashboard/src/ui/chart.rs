@@ -27,7 +27,7 @@ impl Measure {
 
     pub fn say(self, value: u64) -> String {
         match self {
-            Self::Cpu if value == 1000 => "1 core".into(),
+            Self::Cpu if (995..1005).contains(&value) => "1 core".into(),
             Self::Cpu if value < 10 => format!("{} cores", value as f64 / 1000.0),
             Self::Cpu => format!("{} cores", (value as f64 / 10.0).round() / 100.0),
             _ => text::bytes(value),

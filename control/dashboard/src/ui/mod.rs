@@ -178,7 +178,8 @@ pub fn events(events: &[Event]) -> Markup {
                 Some(uuid) => (link(format!("/deployments/{uuid}"), &event.message)),
                 // These say only who did it.
                 None if event.message.starts_with("By ") => {
-                    (text::words(&event.kind)) " " (faint(event.message.replacen('B', "b", 1)))
+                    (text::words(event.kind.rsplit('.').next().unwrap_or_default()))
+                    (faint(event.message.replacen("By", ", by", 1)))
                 }
                 None => (event.message),
             } }

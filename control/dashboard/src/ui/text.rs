@@ -16,8 +16,8 @@ pub fn when(time: &str) -> Markup {
 fn relative(seconds_ago: i64) -> String {
     let span = match seconds_ago.unsigned_abs() {
         ..60 => return if seconds_ago < -1 { "within a minute" } else { "just now" }.into(),
-        seconds @ ..3570 => format!("{} min", (seconds + 30) / 60),
-        seconds @ ..172_800 => format!("{} h", (seconds + 1800) / 3600),
+        seconds @ 60..3570 => format!("{} min", (seconds + 30) / 60),
+        seconds @ 3570..172_800 => format!("{} h", (seconds + 1800) / 3600),
         seconds => format!("{} days", (seconds + 43_200) / 86_400),
     };
     if seconds_ago < 0 { format!("in {span}") } else { format!("{span} ago") }
@@ -26,8 +26,8 @@ fn relative(seconds_ago: i64) -> String {
 pub fn duration(ms: u64) -> String {
     match ms {
         ..1000 => format!("{ms} ms"),
-        ..60_000 => format!("{:.1} s", ms as f64 / 1000.0),
-        ..3_600_000 => format!("{} min {} s", ms / 60_000, ms / 1000 % 60),
+        1000..60_000 => format!("{:.1} s", ms as f64 / 1000.0),
+        60_000..3_600_000 => format!("{} min {} s", ms / 60_000, ms / 1000 % 60),
         _ => format!("{} h {} min", ms / 3_600_000, ms / 60_000 % 60),
     }
 }

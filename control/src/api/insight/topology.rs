@@ -42,6 +42,7 @@ fn place(view: &View, host: &HostId) -> MappedServer {
     MappedServer {
         uuid: host.clone(),
         side: view.side(host),
+        answers: view.answers(host),
         round_trip_us: member.and_then(|it| it.round_trip_us),
         lag: member.map_or(0, |it| it.lag),
         containers: view.facts(host).map_or(0, |facts| facts.containers.len()),

@@ -35,6 +35,8 @@ pub struct MappedServer {
     pub uuid: HostId,
     /// Servers on one side hear each other, and 0 is `via`'s. Absent if no replica that is followed hears it.
     pub side: Option<usize>,
+    /// It has a stream to Flux, and has not been found silent on it.
+    pub answers: bool,
     /// From `via`.
     pub round_trip_us: Option<u64>,
     /// How many of its writes `via` has heard of and not yet applied.

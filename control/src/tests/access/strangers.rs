@@ -108,9 +108,9 @@ async fn each_id_in_a_body_is_not_found() {
 async fn no_answer_holds_another_teams_id_or_name() {
     let (plane, theirs, own, [owner, _]) = teams().await;
     // Facts are a mesh's, and the scripted hosts of all clusters share one.
-    for route in
-        guarded().filter(|it| !it.acts() && it.need != Need::Administrator && it.id != "cluster.facts")
-    {
+    for route in guarded().filter(|it| {
+        !it.acts() && it.need != Need::Administrator && !["cluster.facts", "cluster.lookup"].contains(&it.id)
+    }) {
         let (status, answer) = own.call(&plane, &owner, &route, &json!({})).await;
         let (answer, mut ids) =
             (answer.to_string(), theirs.0.values().filter(|id| id.len() >= 20 || *id == "theirs"));

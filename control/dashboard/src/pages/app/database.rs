@@ -49,7 +49,7 @@ pub fn settings(cx: &Cx, app: &App, database: &Database) -> Markup {
         .fields([Field::check("is_public", "Open it to everyone, on a port of its server").extra()])
         .fields([Field::text("public_port", "That port").extra()])
         .values(database)
-        .fields([Field::check("instant_deploy", "Deploy after saving, which restarts it")])
+        .fields([Field::deploying("Deploy after saving, which restarts it")])
         .offered(may)
         .says("Saved. It takes effect at the next deployment.");
     let loss = "Its container, its credentials and its backup schedules are deleted for good. Backups that were made stay.";

@@ -27,8 +27,12 @@ pub async fn page(cx: Cx) -> Result<Page> {
         true => "Add one below, and point its DNS at any of your servers.",
         false => "It can be reached only from inside the mesh.",
     };
-    let table = ui::table(&["Domain", "Certificate", "Detail"], urls.map(row), empty("No domains", next));
-    let has_failed = known.iter().flat_map(|it| &it.orders).any(|order| order.error.is_some());
+    let table =
+        ui::table(&["Domain", "Certificate", "Detail"], urls.clone().map(row), empty("No domains", next));
+    let has_failed = known
+        .iter()
+        .flat_map(|it| &it.orders)
+        .any(|order| order.error.is_some() && urls.clone().any(|url| url.contains(&order.domain)));
     let retry = Form::post("retry", "Retry failed orders", "/certificates/retry")
         .offered(has_failed && cx.may(Need::Manage));
     let www = [("both", "Serve both"), ("www", "Redirect to www"), ("non-www", "Redirect to the bare name")];
@@ -68,8 +72,9 @@ fn certificate(url: &str, known: Option<&Certificates>) -> (Markup, Markup) {
     match (known.certificates.iter().filter(covers).max_by_key(|it| &it.expires_at), failure) {
         (Some(it), failure) => (validity(it), failure.unwrap_or_else(|| expiry(it))),
         (None, Some(failure)) => (badge(Tone::Bad, "Failed"), failure),
-        (None, None) if order.is_some() => (badge(Tone::Busy, "Being ordered"), html! {}),
-        (None, None) => (badge(Tone::Quiet, "Not yet"), faint("It is ordered at the next deployment.")),
+        (None, None) => {
+            (badge(Tone::Busy, "Being ordered"), faint("Its DNS must lead to one of your servers."))
+        }
     }
 }
 

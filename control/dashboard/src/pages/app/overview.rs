@@ -47,7 +47,7 @@ pub async fn page(cx: Cx) -> Result<Page> {
         (cx.live("latest", maybe(history.deployments.first(), latest)))
         section.card { (cx.live("facts", facts)) }
         @if let Keeper::Database(it) = &app.keeper { (database::connection(&cx, &app, it)) }
-        (cx.live("charts", html! { div.cards { @for chart in charts { (chart) } } }))
+        (cx.live("charts", html! { @if app.is_running() { div.cards { @for chart in charts { (chart) } } } }))
         (card("Replicas", cx.dialog(scaling(&cx, &app)), cx.live("replicas", replicas(&cx, &app))))
         (card("Activity", html! {}, cx.live("events", ui::events(&events))))
     }))

@@ -52,7 +52,7 @@ pub fn section(cx: &Cx, app: &App, title: &str, fields: impl IntoIterator<Item =
     let form = Form::patch(title.to_lowercase().replace(' ', "-"), "Save", app.api())
         .fields(fields)
         .values(&app.values())
-        .fields(app.may(cx, Need::Deploy).then(|| Field::check("instant_deploy", "Deploy after saving")))
+        .fields(app.may(cx, Need::Deploy).then(|| Field::deploying("Deploy after saving")))
         .offered(app.may(cx, Need::Configure))
         .says("Saved. It takes effect at the next deployment.");
     ui::panel(title, cx.inline(form))

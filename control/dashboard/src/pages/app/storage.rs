@@ -63,6 +63,7 @@ pub async fn page(cx: Cx) -> Result<Page> {
         .offered(can_back_up && !storages.is_empty() && app.may(&cx, Need::Configure));
     let next = match (can_back_up, storages.is_empty()) {
         (false, _) => html! { "Once it has a volume, you can back that up here." },
+        _ if !may_list => html! { "Storages are the whole team’s, so a member of it has to schedule them." },
         (_, true) => html! { "The team needs " (link("/team/storage", "a storage")) " for them first." },
         _ => html! { "Choose “Schedule backups”. Each is encrypted, and read back before it counts." },
     };
@@ -104,7 +105,7 @@ fn volume_table(cx: &Cx, app: &App, volumes: &[Volume], servers: &[Server]) -> M
     let next = if app.is_own() {
         "Name one under Mounts and deploy: data in it outlives every container."
     } else {
-        "It keeps no data of its own."
+        "If it has any, they are made when it is first deployed."
     };
     ui::table(&["Volume", "Server", "Made", ""], volumes.iter().map(row), empty("No volumes", next))
 }

@@ -98,7 +98,12 @@ fn removal(arrow: &Arrow) -> Form {
 }
 
 fn forms(here: &[&Summary], all: &[Summary]) -> Vec<Form> {
-    let sources = || here.iter().flat_map(|it| &it.parts).map(|part| (&part.uuid, &part.name));
+    let sources = || {
+        here.iter()
+            .filter(|it| it.kind != ResourceKind::Database)
+            .flat_map(|it| &it.parts)
+            .map(|part| (&part.uuid, &part.name))
+    };
     let targets = all.iter().flat_map(|it| &it.parts);
     let targets =
         targets.filter_map(|part| Some((&part.uuid, format!("{} ({})", part.name, part.address.as_ref()?))));
@@ -120,6 +125,7 @@ fn forms(here: &[&Summary], all: &[Summary]) -> Vec<Form> {
             Field::text("variable", "Variable")
                 .hint("Leave it empty for the usual one, such as DATABASE_URL."),
         ]);
-    let forms = [(!here.is_empty() && !databases.is_empty(), link), (!here.is_empty(), connect)];
+    let has_source = sources().next().is_some();
+    let forms = [(has_source && !databases.is_empty(), link), (has_source, connect)];
     forms.into_iter().filter_map(|(is_useful, form)| is_useful.then_some(form)).collect()
 }

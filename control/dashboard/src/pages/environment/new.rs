@@ -41,7 +41,7 @@ pub async fn page(cx: Cx) -> Result<Page> {
     };
     let may = cx.may_in(Need::Configure, &home.environment);
     let form = form
-        .fields([Field::check("instant_deploy", "Deploy it at once").value(true)])
+        .fields([Field::deploying("Deploy it at once").value(true)])
         .fixed(json!({"environment_uuid": home.environment.uuid}))
         .offered(may);
     let tabs = [
@@ -100,7 +100,7 @@ fn git(keys: &[PrivateKey]) -> Form {
 fn database() -> Form {
     Form::post("new", "Create", "/databases/{engine}")
         .text("It gets generated credentials and a volume, and stays private until you link an application to it.")
-        .fields([name().example("main"), Field::select("engine", "Engine", ENGINES)])
+        .fields([Field::text("name", "Name").example("main").required(), Field::select("engine", "Engine", ENGINES)])
         .fields([Field::text("image", "Image").hint("Leave it empty for the engine’s usual one.").extra()])
         .fields(settings::limits().map(Field::extra))
         .then_to_made("/databases/")

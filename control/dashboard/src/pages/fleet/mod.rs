@@ -59,7 +59,11 @@ impl Host {
 
     /// The two by which a server is judged.
     pub fn signals(&self) -> Markup {
-        let flux = if self.server.connected { (Tone::Good, "connected") } else { (Tone::Bad, "no stream") };
+        let flux = match (self.server.connected, self.mapped.as_ref().is_some_and(|it| it.answers)) {
+            (true, true) => (Tone::Good, "connected"),
+            (true, false) => (Tone::Bad, "silent"),
+            (false, _) => (Tone::Bad, "no stream"),
+        };
         let mesh = match self.server.mesh_state {
             MeshState::Alive => Tone::Good,
             MeshState::Down => Tone::Bad,

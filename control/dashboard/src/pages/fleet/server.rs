@@ -154,7 +154,7 @@ fn table(cx: &Cx, containers: &[ServerContainer]) -> Markup {
         };
         let app = it.application_uuid.as_ref().zip(it.application_name.as_ref());
         cells![
-            ui::titled(it.name.as_str(), &it.image),
+            ui::titled(it.name.as_str(), it.image.split('@').next().unwrap_or_default()),
             state,
             maybe(app, |(uuid, name)| link(format!("/apps/{uuid}"), name)),
             code(it.address),
