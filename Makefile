@@ -9,12 +9,19 @@ ROOT := scripts/as-root
 CARGO_TEST = $(CARGO) test --locked --workspace --no-fail-fast \
 	--config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/test-runner"]'
 
-.PHONY: build up down test test-engines test-podman5 lab lab-down lint bench chaos
+.PHONY: build dist up down test test-release formats test-engines test-podman5 lab lab-down lint bench chaos
 
 # Release binaries: coolmesh, flux, coold, lab and bench.
 build:
 	@scripts/packages build
 	$(CARGO) build --release --locked --workspace
+
+# Debian packages and a tarball, in dist/.
+dist:
+	@scripts/packages build dist
+	$(CARGO) build --release --locked --workspace --bin coolmesh --bin flux --bin coold
+	$(CARGO) install --quiet --locked --debug --root "$(COOLMESH_TEST_TOOLS)/cargo" cargo-deb@3.8.0
+	PATH="$(COOLMESH_TEST_TOOLS)/cargo/bin:$$PATH" scripts/dist "$(TARGET)" dist
 
 # coolmesh on this machine, with an example app.
 up:
@@ -32,7 +39,17 @@ test:
 	@scripts/test-tools "$(COOLMESH_TEST_TOOLS)"
 	@scripts/conda-tools "$(COOLMESH_TEST_TOOLS)/conda" seaweedfs age
 	$(CARGO_TEST) -- $(TEST)
-	COOLMESH_TEST_DATABASE=postgres $(CARGO_TEST) --lib -- $(or $(TEST),tests::store:: tests::access:: tests::api:: tests::audit:: tests::people:: tests::conventions:: tests::stacks:: tests::databases::)
+	COOLMESH_TEST_DATABASE=postgres $(CARGO_TEST) --lib -- $(or $(TEST),tests::store:: tests::api:: tests::audit:: tests::people:: tests::conventions:: tests::stacks:: tests::databases:: tests::insight:: tests::billing:: tests::cloud:: tests::operating::)
+
+# What a release takes besides: its packages under systemd on bare hosts, and `cargo install`.
+test-release: dist
+	@scripts/packages run lab release
+	$(CARGO_TEST) --test e2e -- --ignored release::
+
+# Records this version's stored formats in tests/formats, for every later version to open.
+formats:
+	@scripts/packages build run lab
+	$(CARGO_TEST) --test e2e -- --ignored formats::
 
 # The engines that `test` leaves out, for their size.
 test-engines:
@@ -64,6 +81,11 @@ lint:
 	scripts/check-shell
 	@scripts/test-tools "$(COOLMESH_TEST_TOOLS)"
 	scripts/check-web "$(COOLMESH_TEST_TOOLS)"
+	"$(COOLMESH_TEST_TOOLS)/python/bin/ruff" check --no-cache tests/assets
+	@scripts/conda-tools "$(COOLMESH_TEST_TOOLS)/conda" cargo-deny actionlint
+	"$(COOLMESH_TEST_TOOLS)/conda/bin/cargo-deny" --locked check licenses
+	"$(COOLMESH_TEST_TOOLS)/conda/bin/actionlint"
+	promtool check rules packaging/alerts.yml
 
 # BENCH=words are passed to `bench`.
 bench:

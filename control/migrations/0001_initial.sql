@@ -242,6 +242,48 @@ CREATE TABLE servers (
 );
 CREATE INDEX servers_by_team ON servers (team_id, id);
 
+CREATE TABLE cloud_accounts (
+    uuid TEXT PRIMARY KEY,
+    id BIGINT NOT NULL UNIQUE,
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    name TEXT NOT NULL,
+    provider TEXT NOT NULL,
+    token_sealed TEXT NOT NULL,
+    UNIQUE (team_id, name)
+);
+
+-- A row lasts for as long as its provider may charge for it, which can be longer than its server does.
+CREATE TABLE cloud_machines (
+    -- Its server's, and its label at the provider.
+    uuid TEXT PRIMARY KEY,
+    id BIGINT NOT NULL UNIQUE,
+    team_id BIGINT NOT NULL REFERENCES teams (id),
+    account_uuid TEXT NOT NULL REFERENCES cloud_accounts (uuid) ON DELETE CASCADE,
+    name TEXT NOT NULL,
+    wish_json TEXT NOT NULL,
+    phase TEXT NOT NULL,
+    phase_at BIGINT NOT NULL,
+    fate_json TEXT NOT NULL,
+    -- The provider's ids, of the machine and of the action that makes it.
+    remote_id BIGINT,
+    action_id BIGINT,
+    address TEXT,
+    problem TEXT,
+    UNIQUE (team_id, name)
+);
+
+-- A team at Stripe, and its subscription as last read from there.
+CREATE TABLE customers (
+    team_id BIGINT PRIMARY KEY REFERENCES teams (id),
+    stripe_id TEXT NOT NULL UNIQUE,
+    checkout_id TEXT,
+    status TEXT,
+    price TEXT,
+    -- Raised by each webhook, so that a reading which began before one does not count as the answer to it.
+    notices BIGINT NOT NULL,
+    due_at BIGINT NOT NULL
+);
+
 CREATE TABLE projects (
     uuid TEXT PRIMARY KEY,
     id BIGINT NOT NULL UNIQUE,
@@ -457,6 +499,8 @@ CREATE TABLE deployments (
     is_exposed BIGINT NOT NULL,
     -- The deployment that it took the traffic from, and must remove.
     replaced_uuid TEXT,
+    -- Of the request that queued it, if that was traced.
+    traceparent TEXT,
     created_at BIGINT NOT NULL,
     updated_at BIGINT NOT NULL,
     finished_at BIGINT

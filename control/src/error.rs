@@ -16,6 +16,9 @@ pub enum Error {
     NotSignedIn,
     #[error("{0}")]
     Forbidden(String),
+    /// The team's plan, or its lack of one, does not allow it.
+    #[error("{0}")]
+    Unpaid(String),
     /// It does not exist, or is another team's: a caller cannot tell which.
     #[error("{0} not found.")]
     NotFound(&'static str),

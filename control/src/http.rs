@@ -1,4 +1,4 @@
-//! What both listeners share: bounded connections, deadlines on reading, and errors as JSON.
+//! What the listeners share: bounded connections, deadlines on reading, and errors as JSON.
 
 use std::{
     net::{IpAddr, Ipv6Addr},
@@ -34,6 +34,7 @@ use crate::{
     model::Installation,
 };
 
+pub const MAX_API_CONNECTIONS: usize = 512;
 /// For a request's head, and again for its body.
 pub const READ_DEADLINE: Duration = Duration::from_secs(20);
 
@@ -67,6 +68,12 @@ pub async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static
 /// The other end of a request's connection, among its extensions.
 #[derive(Clone, Copy)]
 pub struct Peer(pub IpAddr);
+
+impl Peer {
+    pub(crate) fn of(stream: &TcpStream) -> Self {
+        Self(stream.peer_addr().map_or(Ipv6Addr::UNSPECIFIED.into(), |peer| peer.ip().to_canonical()))
+    }
+}
 
 /// Whose request it is, behind whatever proxies are trusted.
 pub fn client_address(parts: &Parts, settings: &Installation) -> IpAddr {
@@ -124,6 +131,7 @@ impl IntoResponse for Error {
             Self::Refused(_) => StatusCode::BAD_REQUEST,
             Self::Unauthenticated | Self::NotSignedIn => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
+            Self::Unpaid(_) => StatusCode::PAYMENT_REQUIRED,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
@@ -145,4 +153,19 @@ impl IntoResponse for Error {
         }
         response
     }
+}
+
+/// For a provider's API, whose address is the operator's choice and no user's.
+pub fn provider_client(url: &str) -> reqwest::Result<reqwest::Client> {
+    let client = reqwest::Client::builder()
+        .user_agent("coolmesh")
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none());
+    let client = if url.starts_with("https:") { client } else { client.tls_certs_only([]) };
+    client.connect_timeout(Duration::from_secs(10)).timeout(Duration::from_secs(25)).build()
+}
+
+/// Without the URL, and without the layers of "error sending request" above it.
+pub fn root_cause(error: reqwest::Error) -> String {
+    anyhow::Error::new(error.without_url()).root_cause().to_string()
 }

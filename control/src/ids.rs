@@ -57,6 +57,7 @@ ids! {
     BackupScheduleId "backup schedule id",
     BackupId "backup id",
     TransferId "transfer id",
+    CloudAccountId "cloud account id",
 }
 
 macro_rules! numbers {

@@ -12,7 +12,7 @@ use tokio::{
 
 use crate::{
     acme::{self, AcmeOptions},
-    deploy, fleet, housekeeping, notify, schedule,
+    billing, cloud, deploy, fleet, housekeeping, notify, schedule,
     serve::Context,
     store::{Roll, Store},
 };
@@ -94,6 +94,8 @@ impl Candidate {
         controllers.spawn(crate::data::run(context.clone()));
         controllers.spawn(notify::deliver(context.clone()));
         controllers.spawn(notify::raise_alarms(context.clone()));
+        controllers.spawn(cloud::run(context.clone()));
+        controllers.spawn(billing::follow(context.clone()));
         controllers.spawn(housekeeping::prune(context.clone()));
         self.term.send_replace(Some(context));
     }

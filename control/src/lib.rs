@@ -1,12 +1,15 @@
 //! The control plane: intent, its API and its controllers.
 //!
 //! Every node serves the API, webhooks and enrolment, which only write intent to the store. On the one that
-//! leads, the loops in `deploy`, `fleet`, `acme`, `schedule` and `notify` read it, and command hosts through Flux.
+//! leads, the loops in `deploy`, `fleet`, `acme`, `schedule`, `notify`, `cloud` and `billing` read it, and
+//! command hosts through Flux.
 
 mod acme;
 pub mod api;
 mod backup;
+mod billing;
 mod clock;
+mod cloud;
 pub mod compose;
 mod data;
 mod deploy;
@@ -19,10 +22,12 @@ mod folder;
 mod hooks;
 mod housekeeping;
 mod http;
+mod https;
 mod identity;
 pub mod ids;
 mod lead;
 mod limiter;
+mod metrics;
 mod model;
 mod notify;
 pub mod planner;
@@ -38,5 +43,6 @@ mod workload;
 
 pub use acme::{AcmeOptions, LETS_ENCRYPT};
 pub use backup::{BackupHeader, backup, restore};
-pub use serve::{ServeOptions, serve};
-pub use setup::{Entrance, Initialised, entrance, init, setup_secret};
+pub use https::HttpsOptions;
+pub use serve::{Endpoints, ServeOptions, serve};
+pub use setup::{Entrance, Initialised, entrance, init, public_url, setup_secret};

@@ -1,4 +1,4 @@
-//! Runs the control plane: two listeners, and the controllers.
+//! Runs the control plane: its listeners, and the controllers.
 
 use std::{
     net::{Ipv6Addr, SocketAddr},
@@ -22,14 +22,16 @@ use crate::{
     error::Error,
     fleet::{self, Fleet},
     flux::{Flux, Peering, Relay},
-    http,
+    http::{self, MAX_API_CONNECTIONS},
+    https::{self, HttpsOptions},
     lead::Candidate,
+    metrics::{self, Metrics},
     setup,
     store::{Keys, Roll, Store},
     timing::Timing,
 };
 
-const MAX_API_CONNECTIONS: usize = 512;
+const MAX_SCRAPES: usize = 16;
 
 #[derive(Debug, Clone)]
 pub struct ServeOptions {
@@ -37,6 +39,11 @@ pub struct ServeOptions {
     /// For the API.
     pub listen: SocketAddr,
     pub enrolment_listen: SocketAddr,
+    pub https: Option<HttpsOptions>,
+    pub metrics_listen: Option<SocketAddr>,
+    /// The folder of the agent's packages. It need not exist.
+    pub packages: PathBuf,
+    pub endpoints: Endpoints,
     /// The name or address, with no port, by which hosts reach this machine.
     pub advertise: String,
     pub flux_socket: PathBuf,
@@ -47,6 +54,14 @@ pub struct ServeOptions {
     /// How long a host may be gone before its replicas are replaced.
     pub grace: Duration,
     pub front: Front,
+}
+
+/// Where the providers' APIs are, each without its version or a final slash.
+#[derive(Debug, Clone)]
+pub struct Endpoints {
+    pub hetzner: String,
+    pub digitalocean: String,
+    pub stripe: String,
 }
 
 /// What every handler and controller works with. A leader's has its epoch in `store` and `flux`.
@@ -64,6 +79,10 @@ pub(crate) struct Context {
     pub enrolment_address: Arc<str>,
     /// The control nodes, as last read.
     pub roll: watch::Receiver<Roll>,
+    pub serves_https: bool,
+    pub installer: Arc<enrol::Installer>,
+    pub endpoints: Arc<Endpoints>,
+    pub metrics: Arc<Metrics>,
 }
 
 /// A control plane whose store is open and whose ports are bound.
@@ -71,6 +90,8 @@ pub(crate) struct Bound {
     pub context: Context,
     pub api: TcpListener,
     pub enrolment: TcpListener,
+    scrapes: Option<TcpListener>,
+    https: Option<HttpsOptions>,
     keys: Keys,
     acme: AcmeOptions,
     roll: watch::Sender<Roll>,
@@ -132,6 +153,11 @@ impl Bound {
         let api = bind("the API", options.listen).await?;
         let enrolment = bind("enrolment", options.enrolment_listen).await?;
         let address = format!("{host}:{}", enrolment.local_addr()?.port());
+        let scrapes = match options.metrics_listen {
+            Some(address) => Some(bind("metrics", address).await?),
+            None => None,
+        };
+        let installer = enrol::Installer::load(&options.packages, &address)?.into();
         // Only with the ports in hand, so that a second start by mistake does not depose the first.
         store.enlist(&address, &format!("{host}:{}", options.flux_port), timing.lease).await?;
         let roll = watch::Sender::new(store.beat(timing.lease).await?.0);
@@ -146,13 +172,18 @@ impl Bound {
             timing,
             enrolment_address: address.into(),
             roll: roll.subscribe(),
+            serves_https: options.https.is_some(),
+            installer,
+            endpoints: options.endpoints.into(),
+            metrics: Arc::default(),
         };
         let relay = Relay::new(options.flux_socket, peering.server);
-        Ok(Self { context, api, enrolment, keys, acme: options.acme, roll, relay, front: options.front })
+        let ServeOptions { https, acme, front, .. } = options;
+        Ok(Self { context, api, enrolment, scrapes, https, keys, acme, roll, relay, front })
     }
 
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let Self { context, api, enrolment, keys, acme, roll, relay, front } = self;
+        let Self { context, api, enrolment, scrapes, https, keys, acme, roll, relay, front } = self;
         tracing::info!(api = %api.local_addr()?, enrolment = &*context.enrolment_address, "serving");
         let issuer = enrol::Issuer::new(context.clone(), &keys)?;
         let (commits, holds) = (context.store.commits(), context.sessions.clone());
@@ -160,10 +191,18 @@ impl Bound {
         let term = watch::Sender::new(None);
 
         let mut tasks = JoinSet::new();
+        if let Some(options) = https {
+            tasks.spawn(https::serve(context.clone(), options, router.clone()));
+        }
+        if let Some(scrapes) = scrapes {
+            let router = metrics::router(context.clone());
+            tasks.spawn(http::accept(scrapes, MAX_SCRAPES, move |stream| {
+                http::answer(stream, router.clone())
+            }));
+        }
         tasks.spawn(http::accept(api, MAX_API_CONNECTIONS, move |stream| {
-            let peer =
-                stream.peer_addr().map_or(Ipv6Addr::UNSPECIFIED.into(), |peer| peer.ip().to_canonical());
-            http::answer_peer(stream, router.clone(), Some(http::Peer(peer)))
+            let peer = http::Peer::of(&stream);
+            http::answer_peer(stream, router.clone(), Some(peer))
         }));
         tasks.spawn(enrol::listen(enrolment, issuer, relay));
         tasks.spawn(context.flux.clone().follow_peers(context.roll.clone(), context.timing.poll * 4));

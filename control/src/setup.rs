@@ -114,6 +114,14 @@ pub async fn entrance(data_dir: &Path) -> anyhow::Result<Entrance> {
     }
 }
 
+/// Where browsers reach it, if that has been set.
+pub async fn public_url(data_dir: &Path) -> anyhow::Result<Option<String>> {
+    let (store, _) = open(data_dir).await?;
+    let settings = async { store.read().await?.settings().await }.await;
+    store.close().await;
+    Ok(settings?.public_url)
+}
+
 /// Opens a folder that [`init`] made.
 pub(crate) async fn open(data_dir: &Path) -> anyhow::Result<(Store, Keys)> {
     let folder = Folder(data_dir);

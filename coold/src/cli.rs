@@ -7,7 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use coolmesh_ops::manual;
 use coolmesh_schema::{
     enrolment::{Enrolment, JoinToken},
     facts::Member,
@@ -32,7 +33,7 @@ const MAX_SQL_ROWS: usize = 1_000_000;
 #[command(name = "coold", version)]
 struct Cli {
     /// Where this host keeps its identity and state
-    #[arg(long, global = true, env = "COOLIFY_COOLD_DATA_DIR", default_value = "/var/lib/coolmesh/coold")]
+    #[arg(long, global = true, env = "COOLIFY_COOLD_DATA_DIR", default_value = DataDir::DEFAULT)]
     data_dir: PathBuf,
     #[command(subcommand)]
     action: Action,
@@ -95,6 +96,9 @@ enum Action {
 }
 
 pub fn main() -> ExitCode {
+    if let Some(code) = manual::write_if_asked(Cli::command) {
+        return code;
+    }
     let cli = Cli::parse();
     let outcome = match cli.action {
         Action::Helper(role) => role.run(),
@@ -136,7 +140,7 @@ async fn perform(dir: &DataDir, action: Action) -> Result<()> {
             }
             let mend = "this host has joined; once the cause is mended, run `coold start`";
             daemon::start(dir, &settings).await.context(mend)?;
-            print(&format!("coold is running, and logs to {}.", dir.path(Entry::Log).display()))
+            print(&format!("coold is running; its log is {}.", daemon::log(dir, &settings)))
         }
         Action::Run(settings) => agent::run(dir, &settings.over_saved(dir)?).await,
         Action::Mesh(action) => print(&action.run()?),

@@ -3,6 +3,7 @@
 use std::{
     fs::{File, OpenOptions, TryLockError},
     io::Write,
+    path::Path,
     time::Duration,
 };
 
@@ -15,6 +16,9 @@ use crate::{
     settings::Settings,
     wait,
 };
+
+const UNIT: &str = "coold.service";
+const START_LIMIT: Duration = Duration::from_secs(120);
 
 /// The right to be the folder's agent. The kernel takes it back when the process ends.
 pub struct Claim {
@@ -39,12 +43,37 @@ fn is_claimed(dir: &DataDir) -> bool {
         .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
+/// Whether systemd has our unit, and that would run the very same agent.
+fn is_unit(dir: &DataDir, settings: &Settings) -> bool {
+    let has_unit = ["/usr/lib/systemd/system", "/lib/systemd/system", "/etc/systemd/system"]
+        .iter()
+        .any(|it| Path::new(it).join(UNIT).exists());
+    has_unit
+        && Path::new("/run/systemd/system").exists()
+        && dir.root() == Path::new(DataDir::DEFAULT)
+        && Settings::default().over_saved(dir).is_ok_and(|saved| saved == *settings)
+}
+
+/// Where to read it.
+pub fn log(dir: &DataDir, settings: &Settings) -> String {
+    if is_unit(dir, settings) {
+        "`journalctl -u coold`".into()
+    } else {
+        dir.path(Entry::Log).display().to_string()
+    }
+}
+
 /// Starts the agent in the background unless it runs, and waits until it answers.
 pub async fn start(dir: &DataDir, settings: &Settings) -> Result<()> {
     let client = local::Client::new(dir)?;
-    if is_claimed(dir) {
-        let ready = wait::until(Duration::from_secs(120), || client.is_ready()).await;
-        ensure!(ready, "coold is running but does not answer; see {}", dir.path(Entry::Log).display());
+    let is_unit = is_unit(dir, settings);
+    if is_unit {
+        let started = Command::new("systemctl").args(["start", "--no-block", UNIT]).status().await;
+        ensure!(started.context("cannot run systemctl")?.success(), "systemd did not start {UNIT}");
+    }
+    if is_unit || is_claimed(dir) {
+        let ready = wait::until(START_LIMIT, || client.is_ready()).await;
+        ensure!(ready, "coold does not answer; its log is {}", log(dir, settings));
         return Ok(());
     }
     let mut command = Command::new(std::env::current_exe()?);

@@ -10,12 +10,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Serialize, de::DeserializeOwned};
+
+/// Of everything in the folder but the replica, which has its own.
+const FORMAT: u32 = 1;
 
 /// Everything that coold puts in its folder, so that leaving removes this and nothing else.
 #[derive(Debug, Clone, Copy)]
 pub enum Entry {
+    Format,
     Settings,
     Key,
     Enrolment,
@@ -32,7 +36,8 @@ pub enum Entry {
 }
 
 impl Entry {
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 13] = [
+        Self::Format,
         Self::Settings,
         Self::Key,
         Self::Enrolment,
@@ -49,6 +54,7 @@ impl Entry {
 
     pub fn name(self) -> &'static str {
         match self {
+            Self::Format => "format",
             Self::Settings => "config.toml",
             Self::Key => "host.key",
             Self::Enrolment => "enrolment.json",
@@ -69,8 +75,24 @@ impl Entry {
 pub struct DataDir(PathBuf);
 
 impl DataDir {
+    pub const DEFAULT: &str = "/var/lib/coolmesh/coold";
+
+    /// Refuses a folder of a newer format, before anything can touch it.
     pub fn new(path: &Path) -> Result<Self> {
-        Ok(Self(std::path::absolute(path).context("the data folder's path is empty")?))
+        let dir = Self(std::path::absolute(path).context("the data folder's path is empty")?);
+        // Whoever may not enter the folder is told so by what they came to do, and `doctor` still runs.
+        let file = Some(dir.path(Entry::Format)).filter(|file| file.exists());
+        let format = file.map(|file| read_json(&file)).transpose()?.flatten().unwrap_or(FORMAT);
+        ensure!(
+            format <= FORMAT,
+            "{} has format {format}, and this coold reads up to {FORMAT}; run the version that wrote it, or a later one",
+            dir.0.display()
+        );
+        Ok(dir)
+    }
+
+    pub fn mark_format(&self) -> Result<()> {
+        write_json(&self.path(Entry::Format), &FORMAT)
     }
 
     pub fn root(&self) -> &Path {

@@ -77,6 +77,8 @@ impl Sources {
         let sources = Arc::new(self);
         Router::new()
             .route("/metrics", get(move || async move { ([(CONTENT_TYPE, OPEN_METRICS)], sources.render()) }))
+            // The agent ends when any part of it does, so one that answers is whole.
+            .route("/health", get(async || "OK"))
     }
 
     fn render(&self) -> String {

@@ -103,7 +103,7 @@ pub struct Settings {
     /// Refuse to run unless this is the id that the host joined with
     #[arg(long, env = "COOLIFY_COOLD_HOST_ID", value_name = "ID")]
     pub host_id: Option<HostId>,
-    /// Serve Prometheus metrics on this address too, besides the agent's socket
+    /// Serve /metrics and /health on this address too, besides the agent's socket
     #[arg(long, env = "COOLIFY_COOLD_METRICS_BIND", value_name = "IP:PORT")]
     pub metrics_bind: Option<SocketAddr>,
     /// The least severe events to log [default: info]

@@ -2,6 +2,8 @@
 
 use std::{env, io::Write, process::ExitCode, time::Duration};
 
+use clap::CommandFactory;
+use coolmesh_ops::{manual, trace};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -13,6 +15,9 @@ const BLOCKING_THREADS: usize = 8;
 const LAST_WRITE: Duration = Duration::from_secs(1);
 
 pub fn main() -> ExitCode {
+    if let Some(code) = manual::write_if_asked(Settings::command) {
+        return code;
+    }
     let settings = match configure() {
         Ok(Some(settings)) => settings,
         Ok(None) => return ExitCode::SUCCESS,
@@ -45,6 +50,7 @@ fn configure() -> anyhow::Result<Option<Settings>> {
 }
 
 fn run(settings: &Settings) -> anyhow::Result<()> {
+    let _spans = trace::start("flux")?;
     // Each host holds a descriptor, and the usual soft limit is 1024.
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     if let Err(error) = setrlimit(Resource::RLIMIT_NOFILE, hard, hard) {

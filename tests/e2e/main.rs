@@ -9,6 +9,7 @@ mod deployments;
 mod discovery;
 mod doctor;
 mod faults;
+mod formats;
 mod fuzzing;
 mod ingress;
 mod isolation;
@@ -16,7 +17,9 @@ mod joining;
 mod lab;
 mod network;
 mod one_host;
+mod operating;
 mod primitives;
+mod release;
 mod replication;
 mod reporting;
 mod scene;
@@ -24,9 +27,3 @@ mod standalone;
 mod survival;
 mod user;
 mod workloads;
-
-/// Tests start in the order of their names, and this one's long build should overlap all the others.
-#[test]
-fn a_cargo_install_deploys_an_app() -> anyhow::Result<()> {
-    one_host::cargo_install_gives_programs_that_deploy_an_app_on_a_bare_host()
-}

@@ -82,8 +82,8 @@ pub fn other_podman() -> Option<PathBuf> {
 /// Tests run one at a time: a starved host looks like a dead one. Those of `apps` mostly wait for
 /// replicas to drain, so they have a queue of their own beside the rest. Light ones then fill it up.
 pub fn take_turn() -> Result<File> {
-    const BESIDE: [&str; 6] =
-        ["apps::", "one_host::", "primitives::", "replication::", "reporting::", "workloads::"];
+    const BESIDE: [&str; 7] =
+        ["apps::", "formats::", "one_host::", "primitives::", "replication::", "reporting::", "workloads::"];
     let is_beside = thread::current().name().is_some_and(|name| BESIDE.iter().any(|it| name.starts_with(it)));
     let lock = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join(if is_beside {
         "other.turn"

@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    authority, database,
+    authority, cloud, database,
     flux::Flux,
     http::Request,
     images,
@@ -29,6 +29,8 @@ use crate::{
 };
 
 pub const API_PORT: u16 = 8000;
+/// On a control node: the agent's packages. It is not there unless a test makes it.
+pub const PACKAGES: &str = "/var/lib/packages";
 const ENROLMENT_PORT: u16 = 6444;
 const FLUX_PORT: u16 = 6443;
 /// How many loopback ports each node of a mesh-only lab is given.
@@ -140,6 +142,7 @@ fn command_line(control: Node, service: Service) -> Vec<OsString> {
     let word = |key: &str, value: OsString| OsString::from_iter([key.into(), "=".into(), value]);
     let text = |key, value: &dyn ToString| word(key, value.to_string().into());
     let file = |key, name| word(key, data.join("flux").join(name).into());
+    let providers = if control.is_isolated() { cloud::URL } else { "http://127.0.0.1:9" };
     match service {
         Service::ControlPlane => vec![
             "coolmesh".into(),
@@ -158,6 +161,10 @@ fn command_line(control: Node, service: Service) -> Vec<OsString> {
                 &if control.is_isolated() { authority::DIRECTORY } else { "https://127.0.0.1:9/" },
             ),
             word("--acme-ca", control.inside(authority::ROUTER_CERTIFICATE).into()),
+            text("--hetzner-url", &providers),
+            text("--digitalocean-url", &providers),
+            text("--stripe-url", &providers),
+            word("--packages", control.inside(PACKAGES).into()),
         ],
         Service::Flux => vec![
             "env".into(),

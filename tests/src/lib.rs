@@ -8,6 +8,7 @@ pub mod browser;
 mod cgroups;
 mod chaos;
 mod cli;
+mod cloud;
 mod cluster;
 mod database;
 mod door;
@@ -34,7 +35,8 @@ pub use authority::{ROUTER_CERTIFICATE, ROUTER_KEY};
 pub use cgroups::Layout;
 pub use chaos::chaos;
 pub use cli::main;
-pub use cluster::Service;
+pub use cloud::{CLOUD_TOKEN, Cloud, Machine, Mishap};
+pub use cluster::{PACKAGES, Service};
 pub use engines::{S3, S3_ACCESS_KEY, S3_BUCKET, S3_SECRET_KEY};
 pub use flux::{Answer, Call, Flux, Pending, Streamed, Transcript};
 pub use images::{

@@ -80,6 +80,13 @@ impl Lab {
         self.start_coold(host)
     }
 
+    /// Gives whatever starts on the node from now on these variables, each as `NAME=value`.
+    pub fn set_variables(&self, node: &str, variables: &[&str]) -> Result<()> {
+        self.with_node(node, |node| {
+            Ok(fs::write(node.dir().join(crate::node::VARIABLES), variables.join("\n"))?)
+        })
+    }
+
     /// Sets these keys in the host's `config.toml`, which coold reads as it starts.
     pub fn configure(&self, host: &str, settings: &str) -> Result<()> {
         let given: toml::Table = settings.parse().with_context(|| format!("the settings for {host}"))?;

@@ -4,9 +4,9 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     commands::{
-        account, apps, attachments, audit, backups, channels, compose, control, credentials, databases,
-        deploy, exec, history, installation, lifecycle, logs, nodes, projects, schedules, servers, session,
-        storages, team, variables, webhooks,
+        account, apps, attachments, audit, backups, billing, channels, cloud, compose, control, credentials,
+        databases, deploy, exec, history, installation, lifecycle, logs, nodes, projects, schedules, serve,
+        servers, session, storages, team, variables, webhooks,
     },
     local,
 };
@@ -113,6 +113,16 @@ pub enum Command {
         #[command(subcommand)]
         command: Option<servers::Command>,
     },
+    /// Rent servers from Hetzner or DigitalOcean
+    Cloud {
+        #[command(subcommand)]
+        command: Option<cloud::Command>,
+    },
+    /// Show the team's plan and usage, or subscribe; set plans, as an administrator
+    Billing {
+        #[command(subcommand)]
+        command: Option<billing::Command>,
+    },
     /// List or remove control nodes
     Nodes {
         #[command(subcommand)]
@@ -178,7 +188,7 @@ pub enum Command {
     /// Make the control plane's database, keys and first token
     Init(control::InitArgs),
     /// Run the control plane in the foreground
-    Serve(control::ServeArgs),
+    Serve(serve::Args),
     /// Write the control plane's database to a file, while it runs
     Backup(control::BackupArgs),
     /// Make a control node out of a backup, on SQLite or PostgreSQL

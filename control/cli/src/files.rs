@@ -63,3 +63,11 @@ pub fn remove(path: &Path) -> anyhow::Result<bool> {
         removed => removed.map(|()| true).with_context(|| format!("cannot remove {}", path.display())),
     }
 }
+
+/// An empty file is what a failed export leaves, and must not pass for "none" or "as before".
+pub fn secret(file: Option<std::path::PathBuf>) -> anyhow::Result<Option<String>> {
+    let Some(file) = file else { return Ok(None) };
+    let text = read_text(&file)?;
+    anyhow::ensure!(!text.trim().is_empty(), "{} is empty", file.display());
+    Ok(Some(text))
+}

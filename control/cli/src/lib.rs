@@ -55,6 +55,9 @@ impl Context {
 
 #[tokio::main]
 pub async fn main() -> ExitCode {
+    if let Some(code) = coolmesh_ops::manual::write_if_asked(Cli::command) {
+        return code;
+    }
     run(std::env::args_os().collect(), Context::of_process()).await.into()
 }
 
@@ -106,6 +109,8 @@ async fn execute(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::RotateKey => commands::credentials::rotate_key(context).await,
         Command::Apps { command } => commands::apps::run(command, context).await,
         Command::Servers { command } => commands::servers::run(command, context).await,
+        Command::Cloud { command } => commands::cloud::run(command, context).await,
+        Command::Billing { command } => commands::billing::run(command, context).await,
         Command::Account { command } => commands::account::run(command, context).await,
         Command::Tokens { command } => commands::account::tokens(command, context).await,
         Command::Members { command } => commands::team::members(command, context).await,
@@ -130,7 +135,7 @@ async fn execute(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::Backup(args) => commands::control::backup(args, context).await,
         Command::Restore(args) => commands::control::restore(args, context).await,
         Command::Nodes { command } => commands::nodes::run(command, context).await,
-        Command::Serve(args) => commands::control::serve(args, context).await,
+        Command::Serve(args) => commands::serve::run(args, context).await,
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     clock::Timestamp,
     drivers::{Drivers, Due},
     error::Result,
-    ids::{CertificateId, TeamId},
+    ids::{CertificateId, ClusterId, TeamId},
     model::Domain,
     serve::Context,
     store::{Order, Tx},
@@ -77,16 +77,16 @@ async fn changes(context: &Context, tx: &mut Tx) -> Result<Changes> {
     let (certificates, domains, mut changes) =
         (tx.certificates().await?, tx.secure_domains().await?, Changes::default());
     let (mut times, mut uncovered) = (Vec::new(), BTreeMap::new());
-    for domain in &domains {
-        match certificates.of(domain.team_id, &domain.name).map(|it| it.coverage.renews_at()) {
+    let own = tx.own_domain().await?.filter(|_| context.serves_https);
+    let domains = domains.into_iter().map(|it| (it.team_id, it.name, Some(it.cluster_uuid)));
+    let domains = Vec::from_iter(domains.chain(own.map(|(team, name)| (team, name, None))));
+    for (team, name, cluster) in &domains {
+        match certificates.of(*team, name).map(|it| it.coverage.renews_at()) {
             Some(later) if !later.has_passed() => times.push(later),
             _ => {
-                // With no ingress to answer it, a challenge would only count against the authority's limits.
-                let has_ingress = context
-                    .fleet
-                    .view(&domain.cluster_uuid)
-                    .read(|view| view.servers.keys().any(|it| view.is_usable(it)));
-                *uncovered.entry((domain.team_id, domain.name.clone())).or_insert(false) |= has_ingress;
+                // With nothing to answer it, a challenge would only count against the authority's limits.
+                let is_answered = cluster.as_ref().is_none_or(|cluster| has_ingress(context, cluster));
+                *uncovered.entry((*team, name.clone())).or_insert(false) |= is_answered;
             }
         }
     }
@@ -101,9 +101,14 @@ async fn changes(context: &Context, tx: &mut Tx) -> Result<Changes> {
     for old in
         certificates.all.iter().filter(|it| !it.coverage.is_uploaded && it.coverage.not_after.has_passed())
     {
-        if !domains.iter().any(|domain| old.coverage.names.iter().any(|name| name == domain.name.as_str())) {
+        if !domains.iter().any(|(_, domain, _)| old.coverage.names.iter().any(|name| name == domain.as_str()))
+        {
             changes.expired.push((old.team_id, old.uuid.clone()));
         }
     }
     Ok(Changes { missing: uncovered.into_keys().collect(), next: times.into_iter().min(), ..changes })
+}
+
+fn has_ingress(context: &Context, cluster: &ClusterId) -> bool {
+    context.fleet.view(cluster).read(|view| view.servers.keys().any(|it| view.is_usable(it)))
 }

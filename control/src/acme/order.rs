@@ -118,9 +118,14 @@ async fn answer_challenge(
     save(context, stored).await?;
 
     // The authority may ask any host that the domain points at.
-    let mut domains = context.store.read().await?.secure_domains().await?;
-    domains.retain(|domain| domain.name == stored.domain);
-    for cluster in domains.into_iter().map(|domain| domain.cluster_uuid) {
+    let mut tx = context.store.read().await?;
+    let domains = tx.secure_domains().await?.into_iter().filter(|domain| domain.name == stored.domain);
+    let mut clusters = Vec::from_iter(domains.map(|domain| domain.cluster_uuid));
+    if tx.own_domain().await?.is_some_and(|(_, own)| own == stored.domain) {
+        clusters.extend(tx.home_clusters().await?.into_iter().filter(|it| super::has_ingress(context, it)));
+    }
+    drop(tx);
+    for cluster in clusters {
         let revision = context.store.read().await?.revision(&cluster).await?;
         let applied =
             |view: &crate::fleet::View| view.require_applied(revision, &[Part::Ingress, Part::Routes]);

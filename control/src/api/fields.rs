@@ -175,6 +175,13 @@ impl Fields {
         self.exact(name).map(Into::into)
     }
 
+    /// A provider's key, as it is pasted. It goes into a header.
+    pub fn key(&mut self, name: &str) -> Option<Secret> {
+        let key = self.parsed::<String>(name)?.trim_start_matches('\u{feff}').trim().to_owned();
+        let is_word = (1..=512).contains(&key.len()) && key.bytes().all(|b| b.is_ascii_graphic());
+        self.check(name, is_word.then(|| key.into()).ok_or("give the key alone, as one word of ASCII"))
+    }
+
     /// Whatever its type reads from JSON.
     pub fn json<T: DeserializeOwned>(&mut self, name: &str, expected: &str) -> Option<T> {
         self.take(name, expected, |value| serde_json::from_value(value).ok())

@@ -4,8 +4,10 @@ mod actions;
 mod applications;
 mod audit;
 mod backups;
+mod billing;
 mod certificates;
 mod channels;
+mod cloud;
 mod clusters;
 mod configuration;
 mod connections;
@@ -52,7 +54,7 @@ pub(crate) use self::routes::routes;
 #[cfg(test)]
 pub(crate) use self::stacks::templates::CATALOGUE;
 use self::{gate::Gate, types::Message};
-use crate::{error::Result, hooks, serve::Context};
+use crate::{billing::webhook, error::Result, hooks, serve::Context};
 pub use crate::{
     http::Peer,
     model::{Need, Place, Rights},
@@ -65,6 +67,7 @@ pub(crate) fn router(context: Context) -> Router {
     let mut router = Router::new()
         .route("/api/health", get(async move || health(&node)))
         .route(&format!("{}/{{app}}", hooks::PATH), post(hooks::receive))
+        .route(webhook::PATH, post(webhook::receive))
         .with_state(context);
     for route in routes().into_iter().map(Arc::new) {
         let method = MethodFilter::try_from(route.method.clone()).expect("every route has a usual method");
@@ -77,7 +80,7 @@ pub(crate) fn router(context: Context) -> Router {
 }
 
 /// A load balancer should pass over a node that has no database.
-fn health(context: &Context) -> Result<&'static str> {
+pub(crate) fn health(context: &Context) -> Result<&'static str> {
     context.store.require_present().map(|()| "OK")
 }
 

@@ -55,3 +55,9 @@ pub async fn rotate_master_key(call: Call, _: Fields) -> Result<Json<KeyRotated>
     let secrets = call.rotate_master_key().await?;
     Ok(Json(KeyRotated { message: "The master key has been replaced.".into(), secrets }))
 }
+
+/// Those that the live nodes run. There are two during an upgrade.
+pub async fn versions(call: Call, fields: Fields) -> Result<List<String>> {
+    let others = call.roll().nodes.into_iter().filter(|node| node.is_alive).map(|node| node.version);
+    fields.slice(std::collections::BTreeSet::from_iter(others.chain([coolmesh_schema::VERSION.into()])))
+}

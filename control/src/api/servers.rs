@@ -73,6 +73,7 @@ pub async fn add(call: Call, mut fields: Fields) -> Result<Created<ServerAdded>>
     let token = JoinToken { address: call.enrolment_address().into(), ca: cluster.ca_fingerprint, secret };
     Ok(Created(ServerAdded {
         uuid: server.uuid,
+        install_command: call.installer().line(&token.encode()).ok(),
         join_token: token.encode(),
         expires_at: expires_at.rfc3339(),
     }))
@@ -114,6 +115,11 @@ async fn await_empty(call: &Call) -> Result<()> {
     let mut rows = call.read().await?;
     let server = find(&mut rows).await?;
     rows.require_no_replicas(&server).await?;
+    if rows.any_machine(&server.uuid).await?.is_some() {
+        let why =
+            "Its provider would go on charging for it. Destroy it as a cloud server, or force its removal.";
+        return Err(Error::Refused(why.into()));
+    }
     drop(rows);
 
     // Once it is removed, nothing sweeps it.
@@ -178,6 +184,7 @@ fn render(call: &Call, server: store::Server) -> Server {
             labels: server.labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
             subnet: server.subnet,
             joined: server.subnet.is_some(),
+            version: view.facts(host).and_then(|facts| Some(facts.host.as_ref()?.version.clone())),
             connected,
             mesh_state: view.mesh_state(host),
             standing: view.standing(host),

@@ -10,13 +10,13 @@ use super::{
 };
 use crate::{
     error::Result,
-    model::{About, Installation, Mailer, web_url},
+    model::{About, Installation, Mailer, StripeKeys, web_url},
     notify,
 };
 
 pub const FIELDS: &str =
     "public_url retention_days:integer requests_per_minute:integer allowed_networks:string[]
-    trusted_proxies:string[] smtp_url mail_from wildcard_domain";
+    trusted_proxies:string[] smtp_url mail_from wildcard_domain stripe_secret_key stripe_webhook_secret is_billing:boolean";
 
 pub async fn show(call: Call, _: Fields) -> Result<Json<Settings>> {
     Ok(Json(render(call.settings())))
@@ -33,10 +33,19 @@ pub async fn update(call: Call, mut fields: Fields) -> Result<Json<Settings>> {
     set(&mut settings.trusted_proxies, networks(&mut fields, "trusted_proxies"));
     set(&mut settings.wildcard_domain, fields.clearable("wildcard_domain"));
     settings.mailer = mailer(&mut fields, settings.mailer);
+    settings.stripe = stripe(&mut fields, settings.stripe);
     fields.finish()?;
     change.set_settings(&settings).await?;
+    let are_keys_new = before.stripe != settings.stripe;
+    if are_keys_new {
+        change.doubt_customers(None).await?;
+    }
     let [old_url, new_url] = [&before, &settings].map(|it| it.mailer.as_ref().map(|it| &it.url));
-    let about = About::installation().changed(&render(&before), &render(&settings));
+    let about = About::installation().changed(&render(&before), &render(&settings)).noting_if(
+        are_keys_new,
+        "stripe",
+        "changed",
+    );
     change.commit(about.noting_if(old_url != new_url, "smtp_url", "changed")).await?;
     Ok(Json(render(&settings)))
 }
@@ -69,12 +78,26 @@ fn mailer(fields: &mut Fields, current: Option<Mailer>) -> Option<Mailer> {
     Some(Mailer { url, from: fields.check("mail_from", from.ok_or("it is required, with smtp_url"))? })
 }
 
+/// The keys turn billing on, and `is_billing: false` forgets them.
+fn stripe(fields: &mut Fields, current: Option<StripeKeys>) -> Option<StripeKeys> {
+    let (key, secret) = current.map(|it| (it.secret_key, it.webhook_secret)).unzip();
+    let (key, secret) =
+        (fields.key("stripe_secret_key").or(key), fields.key("stripe_webhook_secret").or(secret));
+    if !fields.flag("is_billing").unwrap_or(key.is_some() || secret.is_some()) {
+        return None;
+    }
+    let [key, secret] = [("stripe_secret_key", key), ("stripe_webhook_secret", secret)]
+        .map(|(name, given)| fields.check(name, given.ok_or("billing takes both of Stripe's secrets")));
+    Some(StripeKeys { secret_key: key?, webhook_secret: secret? })
+}
+
 fn render(settings: &Installation) -> Settings {
     let texts = |networks: &[IpNet]| networks.iter().map(ToString::to_string).collect();
     let mailer = settings.mailer.as_ref();
     Settings {
         public_url: settings.public_url.clone(),
         retention_days: settings.retention_days,
+        is_billing: settings.stripe.is_some(),
         requests_per_minute: settings.requests_per_minute,
         allowed_networks: texts(&settings.egress.allowed),
         trusted_proxies: texts(&settings.trusted_proxies),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use coolmesh_ops::trace::{Kind, Span};
 use tokio::time::sleep;
 
 use super::step::{Halt, Step};
@@ -24,8 +25,10 @@ pub async fn drive(context: Context, id: DeploymentId) -> Result<()> {
 /// Runs the step of the stored state, and stores the next. Returns false when there is none.
 async fn advance(context: &Context, id: &DeploymentId) -> Result<bool> {
     let Some((deployment, budget)) = take_up(context, id).await? else { return Ok(false) };
+    let span = Span::root(deployment.state.name(), Kind::Internal, deployment.traceparent.as_deref())
+        .with("coolmesh.deployment", id);
     let transition = tokio::select! {
-        transition = persist(context, &deployment, budget) => transition?,
+        transition = span.around(persist(context, &deployment, budget)) => transition?,
         () = moved_on(context, &deployment) => None,
     };
     if let Some(transition) = transition {

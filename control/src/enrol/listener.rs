@@ -1,4 +1,4 @@
-//! The TLS listener that hosts and other control nodes dial. It faces the network, so everything on it is small and short.
+//! The listener that hosts and other control nodes dial. It faces the network, so everything on it is small and short.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use time::OffsetDateTime;
 use tokio::{
     net::{TcpListener, TcpStream},
+    sync::Semaphore,
     time::timeout,
 };
 use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
@@ -31,6 +32,9 @@ const MAX_CONNECTIONS: usize = 256;
 const MAX_BODY_BYTES: usize = 16 << 10;
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(30);
+const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(600);
+/// So that slow downloads leave room for renewals and other nodes.
+const MAX_DOWNLOADS: usize = 32;
 const LEAF_LIFETIME: time::Duration = time::Duration::days(30);
 const LEAF_REPLACED_AFTER: time::Duration = time::Duration::DAY;
 
@@ -38,16 +42,32 @@ struct Listener {
     issuer: Issuer,
     leaves: Leaves,
     relay: Relay,
+    downloads: Semaphore,
 }
 
 pub async fn listen(socket: TcpListener, issuer: Issuer, relay: Relay) {
-    let listener = Arc::new(Listener { issuer, leaves: Leaves::default(), relay });
+    let listener = Arc::new(Listener {
+        issuer,
+        leaves: Leaves::default(),
+        relay,
+        downloads: Semaphore::new(MAX_DOWNLOADS),
+    });
     http::accept(socket, MAX_CONNECTIONS, move |stream| listener.clone().answer(stream)).await;
 }
 
 impl Listener {
     async fn answer(self: Arc<Self>, stream: TcpStream) {
         let Ok(peer) = stream.peer_addr() else { return };
+        let mut first = [0];
+        let Ok(Ok(1)) = timeout(HANDSHAKE_DEADLINE, stream.peek(&mut first)).await else { return };
+        // No TLS record begins as a GET does.
+        if first == *b"G" {
+            if let Ok(_turn) = self.downloads.try_acquire() {
+                let router = self.issuer.context.installer.clone().router();
+                let _ = timeout(DOWNLOAD_DEADLINE, http::answer(stream, router)).await;
+            }
+            return;
+        }
         match timeout(HANDSHAKE_DEADLINE, self.handshake(stream)).await {
             Ok(Ok(None)) => {}
             Ok(Ok(Some((stream, cluster)))) => {

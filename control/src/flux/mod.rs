@@ -6,6 +6,7 @@ mod stream;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
+use coolmesh_ops::trace;
 use coolmesh_schema::{
     envelope::{DISPATCH_PATH, Dispatch, Outcome, REVOKE_PATH, Status},
     failure::{Failure, FailureKind},
@@ -130,7 +131,14 @@ impl Flux {
 
 fn dispatch(host: &HostId, request: &impl Primitive) -> Dispatch {
     let (host_id, command) = (host.clone(), request.to_command());
-    Dispatch { host_id, request_id: random_text(24), command, timeout_ms: None, fence: None }
+    Dispatch {
+        host_id,
+        request_id: random_text(24),
+        command,
+        timeout_ms: None,
+        fence: None,
+        traceparent: trace::current(),
+    }
 }
 
 fn answer<T: DeserializeOwned>(status: u16, body: &[u8]) -> Result<T, CallError> {

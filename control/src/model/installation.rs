@@ -7,7 +7,8 @@ use ipnet::IpNet;
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
-use super::Email;
+use super::{Domain, Email};
+use crate::api::types::BillingPlan;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(default)]
@@ -23,12 +24,21 @@ pub struct Installation {
     pub mailer: Option<Mailer>,
     /// Stacks that ask for a domain are given one below this.
     pub wildcard_domain: Option<super::Route>,
+    /// With none, billing is off.
+    pub stripe: Option<StripeKeys>,
+    pub plans: Vec<BillingPlan>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Mailer {
     pub url: Secret,
     pub from: Email,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct StripeKeys {
+    pub secret_key: Secret,
+    pub webhook_secret: Secret,
 }
 
 impl Default for Installation {
@@ -41,11 +51,19 @@ impl Default for Installation {
             trusted_proxies: Vec::new(),
             mailer: None,
             wildcard_domain: None,
+            stripe: None,
+            plans: Vec::new(),
         }
     }
 }
 
 impl Installation {
+    /// That of an `https` public URL.
+    pub fn domain(&self) -> Option<Domain> {
+        let url = Url::parse(self.public_url.as_ref()?).ok().filter(|url| url.scheme() == "https")?;
+        url.domain()?.parse().ok()
+    }
+
     /// Each proxy adds its own peer at the end, so an entry counts only if a trusted one wrote it.
     pub fn client<'a>(&self, peer: IpAddr, forwarded: impl DoubleEndedIterator<Item = &'a str>) -> IpAddr {
         let (mut client, mut hops) = (peer, forwarded.flat_map(|line| line.split(',')).rev());

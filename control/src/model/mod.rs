@@ -40,7 +40,7 @@ pub use deploy_key::DeployKey;
 pub use domain::{Action, Domain, MAX_PATH_DEPTH, MAX_ROUTES, Route, Routing};
 pub use email::Email;
 pub use engine::{END_OF_DUMP, Engine};
-pub use installation::{Installation, Mailer, web_url};
+pub use installation::{Installation, Mailer, StripeKeys, web_url};
 pub use limits::{Cpus, Limits, Memory};
 pub use naming::{container_name, unique_label, volume_name};
 pub use ports::PublishedPort;

@@ -93,6 +93,7 @@ impl Tx {
         name: &str,
         spec: &Spec,
     ) -> Result<Application> {
+        self.allowance(team).await?;
         let (uuid, id) = (AppId::generate(), self.next_id().await?);
         self.require_free_name(environment, &uuid, name).await?;
         let plain = unique_label(name, uuid.as_str(), |_| false);
@@ -214,6 +215,16 @@ impl Tx {
         let (specs, mut routes) = (self.column::<Spec>(sql, &[app]).await?, BTreeMap::new());
         for route in specs.iter().flat_map(|spec| spec.routing.actions().into_keys()) {
             *routes.entry((&route.host, route.prefix())).or_insert(false) |= route.is_https;
+        }
+        // Where a control node is a server too, its holder could answer any authority's challenge for it.
+        if let Some((team, own)) = self.own_domain().await?
+            && routes.keys().any(|(domain, _)| **domain == own)
+        {
+            let sql = "SELECT COUNT(*) AS n FROM domains WHERE name = $1 AND application_uuid = $2";
+            if self.any_application(app).await?.team_id != team && self.number(sql, &[&own, app]).await? == 0
+            {
+                return Err(Error::Conflict(format!("{own} is the installation's own domain.")));
+            }
         }
         self.run("DELETE FROM domains WHERE application_uuid = $1", &[app]).await?;
         for ((domain, prefix), is_https) in routes {

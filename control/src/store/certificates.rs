@@ -77,7 +77,37 @@ impl Tx {
         let sql = "SELECT DISTINCT d.name, a.team_id, e.cluster_uuid FROM domains d
                    JOIN applications a ON a.uuid = d.application_uuid JOIN environments e ON e.uuid = a.environment_uuid
                    WHERE d.is_https = 1 ORDER BY d.name";
-        self.all(sql, &[]).await
+        let (mut domains, own) = (self.all::<SecureDomain>(sql, &[]).await?, self.own_domain().await?);
+        // No other team is given a certificate for the dashboard's name.
+        domains.retain(|it| own.as_ref().is_none_or(|(team, name)| it.name != *name || it.team_id == *team));
+        Ok(domains)
+    }
+
+    /// That of an `https` public URL. Its certificate is the first team's.
+    pub async fn own_domain(&mut self) -> Result<Option<(TeamId, Domain)>> {
+        let Some(domain) = self.settings().await?.domain() else { return Ok(None) };
+        Ok(Some((self.first_team().await?, domain)))
+    }
+
+    /// The token and the answer, while there is an order for the installation's domain.
+    pub async fn own_challenge(&mut self) -> Result<Option<(String, String)>> {
+        let Some((team, domain)) = self.own_domain().await? else { return Ok(None) };
+        Ok(self.order(&domain).await?.filter(|it| it.team_id == team).and_then(|it| it.token.zip(it.answer)))
+    }
+
+    /// The chain and the key that the domain is served with.
+    pub async fn bundle(&mut self, team: TeamId, domain: &Domain) -> Result<Option<Secret>> {
+        let certificates = self.certificates().await?;
+        let Some(Certificate { uuid, .. }) = certificates.of(team, domain) else { return Ok(None) };
+        let sealed = self
+            .column::<String>("SELECT bundle_sealed AS n FROM certificates WHERE uuid = $1", &[uuid])
+            .await?;
+        Ok(sealed.first().map(|sealed| self.vault().open(uuid.as_str(), sealed)).transpose()?)
+    }
+
+    /// Those of the first team. One of their ingresses has port 80 where a control node is a server too.
+    pub async fn home_clusters(&mut self) -> Result<Vec<ClusterId>> {
+        self.column("SELECT uuid AS n FROM clusters WHERE team_id = (SELECT MIN(id) FROM teams)", &[]).await
     }
 
     /// It takes the place of one of its kind with the same names.
@@ -111,6 +141,11 @@ impl Tx {
     pub async fn tls(&mut self, cluster: &ClusterId) -> Result<Tls> {
         let (mut domains, mut tls) = (self.secure_domains().await?, Tls::default());
         domains.retain(|domain| domain.cluster_uuid == *cluster);
+        if let Some(own) = self.own_challenge().await?
+            && self.home_clusters().await?.contains(cluster)
+        {
+            tls.challenges.extend([own]);
+        }
         if domains.is_empty() {
             return Ok(tls);
         }

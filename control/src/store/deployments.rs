@@ -33,6 +33,7 @@ pub struct Deployment {
     pub plan: Vec<Placement>,
     pub is_exposed: bool,
     pub replaced_uuid: Option<DeploymentId>,
+    pub traceparent: Option<String>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
     pub finished_at: Option<Timestamp>,

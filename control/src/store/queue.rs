@@ -210,9 +210,10 @@ impl Tx {
         let (mut behind, others) = (String::new(), self.unfinished_of(app).await?);
         self.run(
             "INSERT INTO deployments (uuid, id, application_uuid, release_uuid, kind, spec_json, generation, state, batch,
-                                      is_cancelled, deadline_at, plan_json, is_exposed, is_webhook, is_forced, created_at, updated_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $2, $7, 0, 0, 0, '[]', 0, 0, 0, $8, $8)",
-            &[&uuid, &id, &app.uuid, release, &kind, &json(spec), &State::Pending, &Timestamp::now()],
+                                      is_cancelled, deadline_at, plan_json, is_exposed, is_webhook, is_forced, created_at, updated_at,
+                                      traceparent)
+             VALUES ($1, $2, $3, $4, $5, $6, $2, $7, 0, 0, 0, '[]', 0, 0, 0, $8, $8, $9)",
+            &[&uuid, &id, &app.uuid, release, &kind, &json(spec), &State::Pending, &Timestamp::now(), &coolmesh_ops::trace::current()],
         )
         .await?;
         for other in others {

@@ -41,6 +41,7 @@ const SEALED: &[[&str; 3]] = sealed! {
     "acme_accounts" "directory" "directory" "credentials_sealed";
     "acme_orders" "domain" "domain" "request_key_sealed";
     "storages" "uuid" "uuid" "access_sealed";
+    "cloud_accounts" "uuid" "uuid" "token_sealed";
 };
 
 #[derive(Deserialize)]

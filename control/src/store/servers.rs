@@ -56,6 +56,7 @@ impl Tx {
         region: &Region,
         expires_at: Timestamp,
     ) -> Result<(Server, Secret)> {
+        self.require_room_for_server(cluster.team_id).await?;
         let (uuid, id, secret) = (generate_host_id(), self.next_id().await?, random_text(32));
         self.run(
             "INSERT INTO servers
@@ -75,6 +76,14 @@ impl Tx {
         )
         .await?;
         Ok((self.server(cluster.team_id, &uuid).await?, secret.into()))
+    }
+
+    /// The earlier secret stops working.
+    pub async fn renew_join_secret(&mut self, server: &Server, expires_at: Timestamp) -> Result<Secret> {
+        let (secret, sql) =
+            (random_text(32), "UPDATE servers SET join_hash = $1, join_expires_at = $2 WHERE uuid = $3");
+        self.run(sql, &[&hash(&secret), &expires_at, &server.uuid]).await?;
+        Ok(secret.into())
     }
 
     pub async fn servers(&mut self, team: TeamId) -> Result<Vec<Server>> {

@@ -16,7 +16,7 @@ use sqlx::{
 
 use super::Tx;
 use crate::{
-    api::types::{Duty, Kind, Outcome, RunStatus, State},
+    api::types::{CloudPhase, CloudProvider, Duty, Kind, Outcome, RunStatus, State},
     clock::Timestamp,
     error::{Error, Result},
     ids::*,
@@ -53,12 +53,12 @@ params! {
     String, &str, HostId, Namespace, Region, ServiceName, Domain, MountName, RegistryHost, ClusterId, ProjectId,
         EnvironmentId, AppId, VariableId, ReleaseId, DeploymentId, RegistryId, VolumeId, ConnectionId,
         KeyId, UploadId, CertificateId, ScheduleId, RunId, SessionId, InvitationId, ChannelId, LetterId, Email, ImageRef,
-    StackId, TemplateId, StorageId, BackupScheduleId, BackupId, TransferId
+    StackId, TemplateId, StorageId, BackupScheduleId, BackupId, TransferId, CloudAccountId
         => |value| Bound::Text(Some(value.to_string()));
     Option<String>, Option<&str>, Option<DeploymentId>, Option<ReleaseId>, Option<HostId>, Option<ChannelId>, Option<Commit>, Option<Architecture>,
     Option<AppId>, Option<StackId>, Option<BackupId>, Option<EnvironmentId>
         => |value| Bound::Text(value.as_ref().map(ToString::to_string));
-    State, Kind, Outcome, RunStatus, Duty => |value| Bound::Text(Some(value.name().into()));
+    State, Kind, Outcome, RunStatus, Duty, CloudPhase, CloudProvider => |value| Bound::Text(Some(value.name().into()));
 }
 
 pub fn json(value: &impl Serialize) -> String {

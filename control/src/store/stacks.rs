@@ -78,6 +78,7 @@ impl Tx {
             self.project(team, &home.project_uuid).await?,
             self.cluster(team, Some(&home.cluster_uuid)).await?,
         );
+        self.allowance(team).await?;
         // A name that no earlier stack has had, whose containers may still be there.
         let namespace = unique_label(name, uuid.as_str(), |_| true).parse().ok();
         let new = NewEnvironment { name: uuid.to_string(), description: None, namespace, is_hidden: true };

@@ -64,6 +64,10 @@ impl Ids {
         ]));
         ids.add_the_rest(plane).await;
         ids.add_stacks(plane).await;
+        // It fails, so that nothing about it changes any more.
+        let (account, machine) = super::cloud::order(plane, "hetzner", "failed", "retired").await;
+        super::cloud::reaches(plane, &machine, "failed").await;
+        ids.0.extend([("account", account), ("machine", machine), ("plan", "basic".into())]);
         ids
     }
 
@@ -139,6 +143,7 @@ impl Ids {
         let provider =
             json!({"name": "own", "issuer": "http://127.0.0.1:9", "client_id": "x", "client_secret": CANARY});
         plane.ok("POST /installation/providers", provider).await;
+        plane.ok("POST /installation/plans", json!({"name": "basic", "price": "price_1"})).await;
         plane
             .sql("INSERT INTO control_nodes VALUES ('192.0.2.9:6444', '192.0.2.9:6443', '0', 'dead', 1)")
             .await;
@@ -222,6 +227,14 @@ fn fields(route: &Route) -> Value {
         "storage.create" | "storage.update" => {
             json!({"name": "new", "endpoint": "http://127.0.0.1:9", "bucket": "b", "access_key": "a", "secret_key": CANARY})
         }
+        "cloud_account.save" => {
+            json!({"name": "new", "provider": "hetzner", "token": coolmesh_lab::CLOUD_TOKEN})
+        }
+        "cloud_server.create" => {
+            json!({"account_uuid": "{account}", "name": "new", "location": "north", "size": "small"})
+        }
+        "plan.save" => json!({"name": "new", "price": "price_2"}),
+        "billing.checkout" => json!({"plan": "basic"}),
         "application.deploy" => json!({"uuid": "{app}"}),
         "application.rollback" => json!({"release": "{release}"}),
         "application.scale" => json!({"replicas": 1}),

@@ -2,6 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
+use coolmesh_lab::Cloud;
 use coolmesh_schema::{
     enrolment::{Enrolment, JOIN_PATH, JoinRequest, JoinToken},
     names::HostId,
@@ -19,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{hosts::Hosts, postgres::Postgres};
 use crate::{
-    AcmeOptions, ServeOptions,
+    AcmeOptions, Endpoints, ServeOptions,
     api::{
         Backend,
         types::{Deployment, State},
@@ -31,6 +32,7 @@ use crate::{
 
 /// For conditions that should hold at once, on a machine that may be busy.
 const PATIENCE: Duration = Duration::from_secs(90);
+const NOBODY: &str = "http://127.0.0.1:9";
 pub const CANARY: &str = "canary-pw$rest-日本";
 
 pub struct Plane {
@@ -39,6 +41,9 @@ pub struct Plane {
     pub hosts: Hosts,
     pub flux: Option<AbortOnDropHandle<()>>,
     pub timing: Timing,
+    pub cloud: Arc<Cloud>,
+    /// For the next start.
+    pub options: ServeOptions,
     running: Option<Running>,
     client: reqwest::Client,
     /// With none, it runs on SQLite.
@@ -58,6 +63,10 @@ pub fn options(dir: &std::path::Path) -> ServeOptions {
         data_dir: dir.join("data"),
         listen: any_port,
         enrolment_listen: any_port,
+        https: None,
+        metrics_listen: None,
+        packages: dir.into(),
+        endpoints: Endpoints { hetzner: NOBODY.into(), digitalocean: NOBODY.into(), stripe: NOBODY.into() },
         advertise: "127.0.0.1".into(),
         flux_socket: dir.join("flux.sock"),
         flux_port: 6443,
@@ -157,7 +166,14 @@ impl Plane {
             grace: ms(3_600_000),
             ..Timing::default()
         };
+        let cloud = Arc::new(Cloud::start(std::net::TcpListener::bind("127.0.0.1:0").unwrap()).unwrap());
+        let mut options = options(dir.path());
+        (options.endpoints.hetzner, options.endpoints.digitalocean) = (cloud.url.clone(), cloud.url.clone());
+        let package = format!("coolmesh-agent_{}-1_amd64.deb", coolmesh_schema::VERSION);
+        std::fs::write(options.packages.join(package), "a package").unwrap();
         let mut plane = Self {
+            cloud,
+            options,
             dir,
             token,
             hosts,
@@ -183,7 +199,7 @@ impl Plane {
     }
 
     pub async fn start(&mut self) {
-        let options = options(self.dir.path());
+        let options = self.options.clone();
         let opened = crate::setup::open(&options.data_dir).await.unwrap();
         let bound = Bound::new(options, self.timing, opened).await.unwrap();
         let (context, api) = (bound.context.clone(), bound.api.local_addr().unwrap());
@@ -378,4 +394,13 @@ impl Plane {
         assert_eq!(self.hosts.owners(), [deployment.deployment_uuid.as_str(); 3]);
         assert_eq!(self.hosts.in_dns(), [deployment.deployment_uuid.as_str(); 3]);
     }
+}
+
+/// A program that `make test` has installed, or a folder of them.
+pub fn tool(path: &str) -> std::path::PathBuf {
+    std::env::var_os("COOLMESH_TEST_TOOLS").map_or(asset("../../target/tools"), Into::into).join(path)
+}
+
+pub fn asset(name: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/assets").join(name)
 }

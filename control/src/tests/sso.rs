@@ -1,6 +1,6 @@
 //! Signing in through a real OpenID provider, and through a server that answers as GitHub documents.
 
-use std::{collections::BTreeMap, path::Path, process::Stdio};
+use std::{collections::BTreeMap, process::Stdio};
 
 use axum::{
     Json, Router,
@@ -20,7 +20,7 @@ use tokio::{
 
 use super::{
     callers::{Caller, PASSWORD},
-    harness::{Plane, client, column, merged, text},
+    harness::{Plane, asset, client, column, merged, text, tool},
     servers::serve,
 };
 use crate::{api::types::SESSION_COOKIE, clock::Timestamp};
@@ -29,12 +29,9 @@ const BEGIN: &str = "/auth/providers/corp";
 
 /// `claims` says where it puts all but the subject: in the `token`, or in `userinfo`.
 async fn oidc(plane: &Plane, claims: &str) -> Child {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let tools = std::env::var_os("COOLMESH_TEST_TOOLS").map_or(root.join("target/tools"), Into::into);
     let mut node = Command::new("node");
-    node.arg(root.join("tests/assets/oidc-provider.cjs"))
-        .args([&plane.url(&format!("{BEGIN}/callback")), claims]);
-    node.env("NODE_PATH", tools.join("node_modules")).stdout(Stdio::piped()).stderr(Stdio::null());
+    node.arg(asset("oidc-provider.cjs")).args([&plane.url(&format!("{BEGIN}/callback")), claims]);
+    node.env("NODE_PATH", tool("node_modules")).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut child = node.kill_on_drop(true).spawn().unwrap();
     let issuer = BufReader::new(child.stdout.as_mut().unwrap()).lines().next_line().await.unwrap();
     register(plane, json!({"issuer": issuer.expect("this needs oidc-provider, which `make test` installs")}))

@@ -38,6 +38,7 @@ const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
 pub async fn run(dir: &DataDir, settings: &Settings) -> Result<()> {
     let journal = logging::start(dir, settings);
+    let _spans = coolmesh_ops::trace::start("coold")?;
     let membership = Membership::load(dir)?;
     let enrolment = membership.enrolment.clone();
     if let Some(id) = &settings.host_id {

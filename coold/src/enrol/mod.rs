@@ -57,6 +57,7 @@ impl Membership {
     }
 
     fn save(&self, dir: &DataDir) -> Result<()> {
+        dir.mark_format()?;
         data_dir::write_json(&dir.path(Entry::Enrolment), self)
     }
 

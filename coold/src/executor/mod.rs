@@ -145,6 +145,10 @@ impl Executor {
 }
 
 impl Admitted {
+    pub fn verb(&self) -> &'static str {
+        self.command.verb()
+    }
+
     /// Whether anything is gained by going on once the caller cannot be answered.
     pub fn outlives_caller(&self) -> bool {
         self.command.effect() == Effect::Change && !self.request.call.is_streamed()

@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use coolmesh_ops::trace::{Kind, Span};
 use coolmesh_schema::{
     agent::{
         self, AgentMessage, Credit, FluxMessage, Item, Pong, Reauthenticate, Reply,
@@ -77,11 +78,11 @@ impl Session {
 
 async fn answer(
     executor: &Arc<Executor>,
-    request: agent::Request,
+    mut request: agent::Request,
     calls: &Calls,
     outbox: &Outbox,
 ) -> Result<()> {
-    let number = request.call;
+    let (number, parent) = (request.call, std::mem::take(&mut request.traceparent));
     let call = match request.window {
         0 => Call::plain(),
         window => Call::streamed(window, Way { outbox: outbox.clone(), call: number }),
@@ -94,7 +95,9 @@ async fn answer(
     let (calls, outbox) = (calls.clone(), outbox.clone());
     // The slot is held until the reply is queued, so a slow Flux cannot make replies pile up.
     tokio::spawn(async move {
-        let outcome = admitted.run().await;
+        let span = Span::child(admitted.verb(), Kind::Server, Some(&parent));
+        let outcome = admitted.run().await.inspect_err(|failure| span.fail(failure.kind.name()));
+        drop(span);
         calls.0.lock().remove(&number);
         // With the stream gone, Flux has already failed the call.
         outbox.reply(number, outcome).await.ok();

@@ -6,6 +6,7 @@ use axum::{
     extract::{Request, State},
     response::Response,
 };
+use coolmesh_ops::trace;
 use coolmesh_schema::{
     envelope::{Dispatch, MAX_DISPATCH_BYTES, MAX_TIMEOUT_MS},
     primitives::Command,
@@ -36,7 +37,7 @@ pub async fn call(State(api): Shared, request: Request) -> Result<Response, Refu
 
 /// The body of a dispatch, checked.
 pub async fn read(api: &Api, request: Request) -> Result<(routing::Request, Record), Refusal> {
-    let Dispatch { host_id: host, request_id, command, timeout_ms, fence } =
+    let Dispatch { host_id: host, request_id, command, timeout_ms, fence, traceparent } =
         body::read(request, MAX_DISPATCH_BYTES).await?;
     let id = request_id.parse().map_err(|error| unprocessable(format!("request_id: {error}")))?;
     if timeout_ms.is_some_and(|limit| !(1..=MAX_TIMEOUT_MS).contains(&limit)) {
@@ -44,8 +45,11 @@ pub async fn read(api: &Api, request: Request) -> Result<(routing::Request, Reco
     }
     let command = body::into_bytes(command);
     let parsed = Command::parse(&command).map_err(unprocessable)?;
-    let request =
-        routing::Request { host, id, verb: parsed.verb(), command, fence, timeout_ms, streamed: false };
+    let (verb, traceparent) = (parsed.verb(), traceparent.filter(|it| trace::is_traceparent(it)));
+    let mut request =
+        routing::Request { host, id, verb, command, fence, timeout_ms, streamed: false, traceparent };
     let record = Record::begin(api.metrics.clone(), &request, parsed.effect());
+    // A Flux that sends no spans must not break its caller's trace.
+    request.traceparent = record.span.traceparent().or(request.traceparent);
     Ok((request, record))
 }

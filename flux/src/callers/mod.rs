@@ -58,7 +58,7 @@ pub fn routes(api: Arc<Api>) -> axum::Router {
 
 /// All that a TCP port may show: it has no permissions to guard it.
 pub fn metrics_route(api: Arc<Api>) -> axum::Router {
-    axum::Router::new().route(METRICS_PATH, get(scrape)).with_state(api)
+    axum::Router::new().route(METRICS_PATH, get(scrape)).route("/health", get(async || "OK")).with_state(api)
 }
 
 async fn streams(State(api): Shared) -> Json<Vec<Stream>> {

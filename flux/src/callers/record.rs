@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
+use coolmesh_ops::trace::{Kind, Span};
 use coolmesh_schema::{names::HostId, primitives::Effect};
 
 use super::outcome::classify;
@@ -20,6 +21,7 @@ pub struct Record {
     outcome: &'static str,
     /// Reads are many, so they are logged only at `debug`, unless the host fails to answer.
     is_notable: bool,
+    pub span: Span,
 }
 
 impl Record {
@@ -32,6 +34,9 @@ impl Record {
             began: Instant::now(),
             outcome: "hung_up",
             is_notable: effect == Effect::Change,
+            span: Span::child(request.verb, Kind::Server, request.traceparent.as_deref())
+                .with("coolmesh.host", &request.host)
+                .with("coolmesh.request", request.id.as_str()),
         }
     }
 
@@ -52,6 +57,9 @@ impl Drop for Record {
         let Self { host, verb, outcome, .. } = &*self;
         let (request_id, took) = (self.request.as_str(), self.began.elapsed());
         self.metrics.request_ended(verb, outcome, took);
+        if *outcome != "ok" {
+            self.span.fail(outcome);
+        }
         let ms = u64::try_from(took.as_millis()).unwrap_or(u64::MAX);
         if self.is_notable {
             tracing::info!(request_id, %host, verb, outcome, ms, "request");

@@ -62,6 +62,7 @@ impl Calls {
             timeout_ms: request.timeout_ms.unwrap_or(0),
             window: if request.streamed { ITEM_WINDOW } else { 0 },
             fence: request.fence.map(Into::into),
+            traceparent: request.traceparent.unwrap_or_default(),
         };
         let stream = request.streamed.then(Default::default);
         self.waiting.insert(id, Box::new(Call { unsent: Some(message), stream, answer: None, caller: None }));

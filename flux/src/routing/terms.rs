@@ -30,6 +30,7 @@ pub struct Request {
     /// Only for the host's information: the caller keeps the time.
     pub timeout_ms: Option<u64>,
     pub streamed: bool,
+    pub traceparent: Option<String>,
 }
 
 /// Exactly one JSON value, so that a host cannot write into the envelope around it.

@@ -29,7 +29,16 @@ fn connect(router: &Router, host: &str) -> Arc<Link> {
 
 fn request(host: &str, id: &str) -> Request {
     let (host, id, command) = (host.parse().unwrap(), id.parse().unwrap(), Bytes::new());
-    Request { host, id, verb: "images.list", command, fence: None, timeout_ms: None, streamed: false }
+    Request {
+        host,
+        id,
+        verb: "images.list",
+        command,
+        fence: None,
+        timeout_ms: None,
+        streamed: false,
+        traceparent: None,
+    }
 }
 
 fn written(link: &Link) -> Vec<Kind> {

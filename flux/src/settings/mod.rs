@@ -47,7 +47,7 @@ pub struct Settings {
     /// A group, by name or number, that may use the socket too
     #[arg(long, value_name = "GROUP")]
     pub unix_socket_group: Option<String>,
-    /// Serve /metrics on this address too, besides the socket
+    /// Serve /metrics and /health on this address
     #[arg(long, value_name = "IP:PORT")]
     pub metrics_bind: Option<SocketAddr>,
     /// error, warn, info, debug or trace

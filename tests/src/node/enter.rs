@@ -22,13 +22,15 @@ use nix::{
     unistd::{Pid, chdir},
 };
 
-use super::{BINARIES, COOLD_DATA, Node, SYSTEM_PATH, init::HOME};
+use super::{BINARIES, COOLD_DATA, Node, SYSTEM_PATH, VARIABLES, init::HOME};
 
 /// Gives the exit code that a shell would. The caller must have one thread, and start no other.
 pub fn run(node: Node, words: &[OsString], variables: Vec<(&str, String)>) -> Result<u8> {
     let (program, arguments) = words.split_first().context("give a command")?;
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(variables);
+    let own = std::fs::read_to_string(node.dir().join(VARIABLES)).unwrap_or_default();
+    command.envs(own.lines().filter_map(|line| line.split_once('=')));
     command.envs(["TERM", "LANG", "RUST_BACKTRACE"].iter().filter_map(|key| Some((key, env::var_os(key)?))));
     if node.is_isolated() {
         command.env("PATH", format!("{BINARIES}:{SYSTEM_PATH}")).env("HOME", HOME);

@@ -34,6 +34,8 @@ const FOLDER: &str = "/run/lab/node";
 /// The system's own programs, which root's PATH does not always hold.
 pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+/// In a node's folder: lines of `NAME=value`, for every command on it.
+pub const VARIABLES: &str = "variables";
 pub const COOLD_DATA: &str = "/var/lib/coolmesh/coold";
 pub const CONTROL_DATA: &str = "/var/lib/coolmesh/control";
 

@@ -43,6 +43,15 @@ pub struct SettingsArgs {
     /// Forget the mail server
     #[arg(long, conflicts_with_all = ["smtp_url_file", "mail_from"])]
     no_mail: bool,
+    /// Stripe's secret key. With the next, it turns billing on
+    #[arg(long, value_name = "FILE")]
+    stripe_key_file: Option<PathBuf>,
+    /// The signing secret of Stripe's webhook
+    #[arg(long, value_name = "FILE")]
+    stripe_webhook_secret_file: Option<PathBuf>,
+    /// Turn billing off, and forget both
+    #[arg(long, conflicts_with_all = ["stripe_key_file", "stripe_webhook_secret_file"])]
+    no_billing: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -110,7 +119,9 @@ pub async fn settings(args: SettingsArgs, context: &Context) -> anyhow::Result<(
     let changes = given(json!({
         "public_url": args.public_url, "retention_days": args.retention_days, "requests_per_minute": args.requests_per_minute,
         "allowed_networks": args.allowed_networks, "trusted_proxies": args.trusted_proxies, "mail_from": args.mail_from, "wildcard_domain": args.wildcard_domain,
-        "smtp_url": secret(args.smtp_url_file)?.or(args.no_mail.then(String::new)),
+        "smtp_url": files::secret(args.smtp_url_file)?.or(args.no_mail.then(String::new)),
+        "stripe_secret_key": files::secret(args.stripe_key_file)?, "is_billing": args.no_billing.then_some(false),
+        "stripe_webhook_secret": files::secret(args.stripe_webhook_secret_file)?,
     }));
     let path = "/installation/settings";
     let settings: Settings =
@@ -125,6 +136,7 @@ pub async fn settings(args: SettingsArgs, context: &Context) -> anyhow::Result<(
             ("Trusted proxies", Cell::plain(settings.trusted_proxies.join(","))),
             ("Mail server", Cell::maybe(settings.smtp_host.as_ref())),
             ("Mail from", Cell::maybe(settings.mail_from.as_ref())),
+            ("Billing", Cell::plain(if settings.is_billing { "on" } else { "off" })),
         ])
     });
     Ok(())
@@ -185,7 +197,7 @@ pub async fn sso(command: Option<Sso>, context: &Context) -> anyhow::Result<()> 
         Sso::Set { name, kind, issuer, client_id, client_secret_file, scopes, groups_claim, groups } => {
             let body = json!({
                 "name": name, "kind": kind, "issuer": issuer, "client_id": client_id, "scopes": scopes, "groups": groups,
-                "groups_claim": groups_claim, "client_secret": secret(client_secret_file)?,
+                "groups_claim": groups_claim, "client_secret": files::secret(client_secret_file)?,
             });
             let saved: Provider = client.post(path, &given(body)).await?;
             let base = client.get::<Settings>("/installation/settings").await?.public_url.unwrap_or_default();
@@ -204,14 +216,6 @@ pub async fn sso(command: Option<Sso>, context: &Context) -> anyhow::Result<()> 
         }
     }
     Ok(())
-}
-
-/// An empty file is what a failed export leaves, and must not pass for "none" or "as before".
-fn secret(file: Option<PathBuf>) -> anyhow::Result<Option<String>> {
-    let Some(file) = file else { return Ok(None) };
-    let text = files::read_text(&file)?;
-    anyhow::ensure!(!text.trim().is_empty(), "{} is empty", file.display());
-    Ok(Some(text))
 }
 
 /// A group's name may itself hold `=`, as LDAP's do.

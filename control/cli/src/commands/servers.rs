@@ -18,7 +18,7 @@ pub enum Command {
     /// List the servers (the default)
     #[command(alias = "ls")]
     List,
-    /// Print the command that joins a new server
+    /// Print the command that installs the agent on a new server, and joins it
     Add {
         /// Its name [default: its host name]
         #[arg(long)]
@@ -32,6 +32,9 @@ pub enum Command {
         /// The cluster's uuid, if the team has several
         #[arg(long, value_name = "UUID")]
         cluster: Option<String>,
+        /// For a machine that has coold already
+        #[arg(long)]
+        no_install: bool,
     },
     /// Change a server's labels or its role
     Update {
@@ -80,11 +83,15 @@ pub async fn run(command: Option<Command>, context: &Context) -> anyhow::Result<
             let servers: Vec<Server> = client.get("/servers").await?;
             console.result(&servers, |palette| table(&servers, palette));
         }
-        Command::Add { name, region, expires, cluster } => {
+        Command::Add { name, region, expires, cluster, no_install } => {
             let new =
                 NewServer { name, region, expires_in: expires, cluster_uuid: cluster, description: None };
-            let ServerAdded { uuid, join_token, expires_at } = client.post("/servers", &new).await?;
-            let command = format!("coold join {}", text::shell_word(join_token.expose()));
+            let ServerAdded { uuid, join_token, install_command, expires_at } =
+                client.post("/servers", &new).await?;
+            let command = match install_command.filter(|_| !no_install) {
+                Some(line) => line.expose().into(),
+                None => format!("coold join {}", text::shell_word(join_token.expose())),
+            };
             if !console.json && console.stdout_is_terminal() {
                 let until = text::line(&expires_at);
                 console.progress(&format!(
@@ -184,6 +191,7 @@ pub fn table(servers: &[Server], palette: Palette) -> String {
             Cell::plain(&server.region),
             Cell::plain(&server.ip),
             Cell::maybe(server.subnet),
+            Cell::maybe(server.version.as_ref()),
             Cell::new(Tone::Faint, &server.uuid),
             Cell::plain(Vec::from_iter(traits).join(", ")),
         ]
@@ -197,7 +205,7 @@ pub fn table(servers: &[Server], palette: Palette) -> String {
         };
         Some(format!("\n{}", palette.paint(Tone::Bad, &problem)))
     });
-    palette.table(&["SERVER", "STATE", "REGION", "ADDRESS", "SUBNET", "UUID", "LABELS"], rows)
+    palette.table(&["SERVER", "STATE", "REGION", "ADDRESS", "SUBNET", "VERSION", "UUID", "LABELS"], rows)
         + &problems.collect::<String>()
 }
 

@@ -12,7 +12,8 @@ use crate::{
 
 pub async fn run(context: &Context) -> anyhow::Result<()> {
     let client = Client::current(context)?;
-    let (team, servers, apps, deployments) = tokio::try_join!(
+    let (versions, team, servers, apps, deployments) = tokio::try_join!(
+        client.get::<Vec<String>>("/versions"),
         client.get::<Team>("/team"),
         client.get::<Vec<Server>>("/servers"),
         client.get::<Vec<Application>>("/applications"),
@@ -22,6 +23,7 @@ pub async fn run(context: &Context) -> anyhow::Result<()> {
     let result = json!({
         "api": login.url,
         "local": login.local,
+        "versions": {"control_plane": versions, "cli": coolmesh_schema::VERSION},
         "team": team,
         "servers": servers,
         "applications": apps,
@@ -29,7 +31,12 @@ pub async fn run(context: &Context) -> anyhow::Result<()> {
     });
     context.console.result(&result, |palette| {
         let mut parts = vec![
-            palette.fields([("API", Cell::plain(&login.url)), ("Team", Cell::plain(&team.name))]),
+            palette.fields([
+                ("API", Cell::plain(&login.url)),
+                ("Team", Cell::plain(&team.name)),
+                ("Control plane", Cell::plain(versions.join(", "))),
+                ("This command", Cell::plain(coolmesh_schema::VERSION)),
+            ]),
             servers::table(&servers, palette),
             apps::table(&apps, login, palette),
         ];

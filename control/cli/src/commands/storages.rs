@@ -68,11 +68,7 @@ pub async fn run(command: Option<Command>, context: &Context) -> anyhow::Result<
                 .list(&all, &["STORAGE", "LOCATION"], |it| [&it.name, &it.location].map(Cell::plain).into());
         }
         Command::Set { name, folder, endpoint, region, bucket, prefix, access_key, secret_key_file } => {
-            let secret = secret_key_file.as_deref().map(files::read_text).transpose()?;
-            anyhow::ensure!(
-                secret.as_ref().is_none_or(|it| !it.trim().is_empty()),
-                "the secret key's file is empty"
-            );
+            let secret = files::secret(secret_key_file)?;
             let body = given(json!({
                 "name": name, "folder": folder, "endpoint": endpoint, "region": region, "bucket": bucket,
                 "prefix": prefix, "access_key": access_key, "secret_key": secret,

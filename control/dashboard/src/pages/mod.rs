@@ -4,6 +4,7 @@ mod account;
 mod app;
 mod audit;
 mod backups;
+mod billing;
 mod deployment;
 mod discovery;
 mod door;
@@ -42,6 +43,7 @@ pub fn routes() -> Vec<Route> {
             "/installation/teams" installation::teams,
             "/installation/sso" installation::sso::page,
             "/installation/nodes" installation::nodes,
+            "/installation/billing" billing::of_installation,
             "/installation/audit" audit::of_installation,
         }
         Member {
@@ -71,6 +73,8 @@ pub fn routes() -> Vec<Route> {
             "/services/{service}/settings" service::settings,
             "/deployments/{deployment}" deployment::page,
             "/fleet" fleet::page,
+            "/fleet/cloud" fleet::cloud::page,
+            "/fleet/cloud/{account}" fleet::cloud::order,
             "/servers/new" fleet::join::page,
             "/servers/{server}" fleet::server::page,
             "/discovery" discovery::names,
@@ -83,6 +87,7 @@ pub fn routes() -> Vec<Route> {
             "/team/credentials" team::credentials::page,
             "/team/storage" team::storage::page,
             "/team/audit" audit::of_team,
+            "/team/billing" billing::of_team,
             "/team/settings" team::settings,
         }
     }

@@ -7,13 +7,14 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 
 use super::{Change, Credential, Principal, Rows, Visit};
 use crate::{
+    enrol::Installer,
     error::{Error, Result},
     fleet::Fleet,
     flux::Flux,
     identity::password,
     ids::TeamId,
     model::{About, Actor, Installation, Need, Place, Rights},
-    serve::Context,
+    serve::{Context, Endpoints},
     setup,
     store::{Replay, Roll, Store, User},
     timing::Timing,
@@ -159,6 +160,14 @@ impl Call {
 
     pub fn enrolment_address(&self) -> &str {
         &self.context().enrolment_address
+    }
+
+    pub fn installer(&self) -> &Installer {
+        &self.context().installer
+    }
+
+    pub fn endpoints(&self) -> &Endpoints {
+        &self.context().endpoints
     }
 
     pub fn commits(&self) -> watch::Receiver<()> {

@@ -9,13 +9,18 @@ mod route;
 mod rows;
 mod visit;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
     extract::{FromRequestParts, Path, Request},
     http::{HeaderValue, Method, StatusCode, header},
     response::{IntoResponse, Response},
 };
+use coolmesh_ops::trace::{Kind, Span, TRACEPARENT};
 use coolmesh_schema::pki::Fingerprint;
 
 pub use self::{
@@ -54,7 +59,15 @@ impl Gate {
     }
 
     pub async fn pass(self, route: Arc<Route>, request: Request) -> Response {
-        let mut response = self.admit(route, request).await.into_response();
+        let (id, began, metrics) = (route.id, Instant::now(), self.context.metrics.clone());
+        let parent = request.headers().get(TRACEPARENT).and_then(|it| it.to_str().ok());
+        let span = Span::root(id, Kind::Server, parent).with("http.route", route.path);
+        let mut response = span.around(self.admit(route, request)).await.into_response();
+        if response.status().is_server_error() {
+            span.fail("error");
+        }
+        drop(span.with("http.response.status_code", response.status().as_u16()));
+        metrics.answered(id, response.status(), began.elapsed());
         let headers = response.headers_mut();
         headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
         headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
@@ -113,6 +126,9 @@ async fn dispatch(call: Call, route: &Route, request: Request) -> Result<Respons
         }
     }
     call.rights().require_somewhere(route.need)?;
+    if call.settings().stripe.is_some() && route.takes_payment() {
+        call.store().read().await?.allowance(call.own_team()?).await?;
+    }
     let key = request.headers().get("idempotency-key").filter(|_| route.acts()).cloned();
     match (&route.handler, key) {
         (Handler::Fields(handle), None) => handle(call, fields_for(route, request).await?).await,
@@ -214,6 +230,15 @@ fn note_use(visit: &Visit, principal: &Principal) {
 }
 
 impl Route {
+    /// Whether it makes something that an unpaid team may not. What keeps the team's apps running and its
+    /// data safe is left to it. The store refuses new applications, since routes that apply make them too.
+    fn takes_payment(&self) -> bool {
+        const UPKEEP: [&str; 7] =
+            ["token", "upload", "variable", "certificate", "key", "storage", "backup_schedule"];
+        self.need.is_of_a_team()
+            && self.id.strip_suffix(".create").is_some_and(|kind| !UPKEEP.contains(&kind))
+    }
+
     /// Whether it may change something, even if its method is GET.
     pub fn acts(&self) -> bool {
         self.method != Method::GET || matches!(self.need, Need::Deploy | Need::TERMINAL)

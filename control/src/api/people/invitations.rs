@@ -42,6 +42,7 @@ pub async fn create(call: Call, mut fields: Fields) -> Result<Created<Invitation
         return Err(Error::Conflict(format!("{email} is in the team already.")));
     }
     let invitation = invite(&mut change, team, email, access).await?;
+    change.require_seats(team).await?;
     change
         .commit(About::new("invitation", &invitation.uuid, &invitation.email).made(&invitation.access))
         .await?;

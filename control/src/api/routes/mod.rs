@@ -1,6 +1,7 @@
 //! Every route: its method, path and id, what it needs, its handler, and the fields that it reads.
 
 mod data;
+mod paid;
 
 use axum::{Json, http::header, response::IntoResponse};
 
@@ -32,6 +33,7 @@ pub fn routes() -> Vec<Route> {
         deploying,
         data::routes,
         looking,
+        paid::routes,
     ]
     .into_iter()
     .flat_map(|group| group())
@@ -114,6 +116,7 @@ fn installation() -> Vec<Route> {
 fn team() -> Vec<Route> {
     vec![
         Route::new("GET /version version", Membership, teams::version),
+        Route::new("GET /versions version.list", Membership, nodes::versions),
         Route::new("GET /team team.show", Membership, teams::show),
         Route::new("PATCH /team team.update", Manage, teams::update).reads("name description"),
         Route::new("GET /teams team.list", Membership, teams::list),

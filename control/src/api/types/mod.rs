@@ -23,6 +23,8 @@ macro_rules! named {
 mod access;
 mod applications;
 mod backups;
+mod billing;
+mod cloud;
 mod credentials;
 mod deployments;
 mod insight;
@@ -42,13 +44,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::{
-    access::*, applications::*, backups::*, credentials::*, deployments::*, insight::*, oversight::*,
-    stacks::*, triggers::*,
+    access::*, applications::*, backups::*, billing::*, cloud::*, credentials::*, deployments::*, insight::*,
+    oversight::*, stacks::*, triggers::*,
 };
 pub use crate::ids::{
-    AppId, BackupId, BackupScheduleId, CertificateId, ChannelId, ClusterId, ConnectionId, DeploymentId,
-    EnvironmentId, InvitationId, KeyId, ProjectId, RegistryId, ReleaseId, RunId, ScheduleId, SessionId,
-    StackId, StorageId, TeamId, TemplateId, TokenId, TransferId, UploadId, UserId, VariableId, VolumeId,
+    AppId, BackupId, BackupScheduleId, CertificateId, ChannelId, CloudAccountId, ClusterId, ConnectionId,
+    DeploymentId, EnvironmentId, InvitationId, KeyId, ProjectId, RegistryId, ReleaseId, RunId, ScheduleId,
+    SessionId, StackId, StorageId, TeamId, TemplateId, TokenId, TransferId, UploadId, UserId, VariableId,
+    VolumeId,
 };
 
 /// Every error, and the answer to a request that has nothing else to say.
@@ -165,6 +168,9 @@ pub struct ServerAdded {
     pub uuid: HostId,
     #[schema(value_type = String)]
     pub join_token: Secret,
+    /// Installs the agent on a bare machine, and joins. Absent if the control plane has no package of it.
+    #[schema(value_type = Option<String>)]
+    pub install_command: Option<Secret>,
     pub expires_at: String,
 }
 
@@ -186,6 +192,8 @@ pub struct Server {
     #[schema(value_type = Option<String>)]
     pub subnet: Option<Ipv4Net>,
     pub joined: bool,
+    /// Its agent's, as it last told the mesh.
+    pub version: Option<String>,
     /// It has a stream to Flux.
     pub connected: bool,
     pub mesh_state: MeshState,

@@ -116,6 +116,8 @@ pub struct Notice {
 pub struct Settings {
     pub public_url: Option<String>,
     pub retention_days: u32,
+    /// Stripe's keys are set.
+    pub is_billing: bool,
     pub requests_per_minute: u32,
     pub allowed_networks: Vec<String>,
     pub trusted_proxies: Vec<String>,

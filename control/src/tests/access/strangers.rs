@@ -97,7 +97,7 @@ async fn each_id_in_a_body_is_not_found() {
             tried.insert(field);
         }
     }
-    assert_eq!(tried.len(), 12, "{tried:?}");
+    assert_eq!(tried.len(), 13, "{tried:?}");
     let both = json!({"uuid": format!("{},{}", own.0["app"], theirs.0["app"])});
     assert_eq!(plane.status(&owner, "POST /deploy", both).await, 404);
     assert_eq!(plane.get("/deployments").await, json!([]));

@@ -55,7 +55,7 @@ fn filled(pages: &BTreeMap<String, Reply>) -> BTreeMap<(String, String), Fields>
                 *value = match &**name {
                     "_confirmation" => label.trim_end_matches("” to confirm"),
                     "name" | "key" | "value" | "username" | "client_id" | "client_secret" | "group"
-                    | "bucket" | "access_key" | "secret_key" => "new",
+                    | "price" | "token" | "bucket" | "access_key" | "secret_key" => "new",
                     "password" if id == "registry" => "new",
                     "host" => "new.test",
                     "email" => "new@example.test",

@@ -22,7 +22,7 @@ pub async fn page(cx: Cx) -> Result<Page> {
     let uuid = added.as_ref().map_or_else(|| encode(cx.query("server")), |it| it.uuid.to_string());
     if uuid.is_empty() {
         let form = Form::post("add", "Show the line to run", "/servers")
-            .text("Any Linux machine with coold will do. It dials out, so it may be behind NAT.")
+            .text("Any Linux machine will do. It dials out, so it may be behind NAT.")
             .fields([
                 Field::text("name", "Name").hint("Leave it empty for the machine’s own."),
                 Field::text("region", "Region")
@@ -45,6 +45,11 @@ pub async fn page(cx: Cx) -> Result<Page> {
     Ok(page.body(html! {
         @if let Some(added) = added {
             (ui::panel("Run this on the server", html! {
+                @if let Some(line) = &added.install_command {
+                    p { "As root, on Debian or Ubuntu:" }
+                    (ui::copyable(line.expose()))
+                    p { "Or, if it has coold already:" }
+                }
                 (ui::copyable(&format!("sudo coold join {}", added.join_token.expose())))
                 p.hint { "It works once, is shown only now, and expires " (text::when(&added.expires_at)) "." }
             }))

@@ -1,5 +1,6 @@
 //! Every server of a cluster, by region, and whether they all hear each other.
 
+pub mod cloud;
 pub mod join;
 mod map;
 pub mod server;
@@ -123,6 +124,7 @@ pub async fn page(cx: Cx) -> Result<Page> {
         .then_to_made("/fleet?cluster=");
     let actions = html! {
         (cluster_choice(&cx, &own, chosen)) (cx.dialog(new))
+        a.button href="/fleet/cloud" { "Cloud servers" }
         @if cx.may(Need::Manage) { a.button.primary href={ "/servers/new?cluster=" (cluster.uuid) } { "Add a server" } }
     };
     let overview = html! {

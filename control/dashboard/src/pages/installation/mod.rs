@@ -20,6 +20,7 @@ pub fn frame() -> Page {
         (true, "/teams", "Teams"),
         (true, "/sso", "Single sign-on"),
         (true, "/nodes", "Control nodes"),
+        (true, "/billing", "Billing"),
         (true, "/audit", "Audit log"),
     ];
     Page::new(Section::Installation, "Installation").tabs("/installation", tabs)

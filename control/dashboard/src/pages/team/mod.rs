@@ -26,6 +26,7 @@ pub fn frame(cx: &Cx) -> Page {
         (sees, "/variables", "Variables"),
         (sees, "/credentials", "Credentials"),
         (sees, "/storage", "Storage"),
+        (sees, "/billing", "Billing"),
         (cx.may(Need::Audit), "/audit", "Audit log"),
         (true, "/settings", "Settings"),
     ];
