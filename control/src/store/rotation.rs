@@ -28,6 +28,7 @@ const SEALED: &[[&str; 3]] = sealed! {
     "channels" "uuid" "uuid" "target_sealed";
     "outbox" "uuid" "uuid" "letter_sealed";
     "clusters" "uuid" "uuid" "ca_sealed";
+    "cloud_accounts" "uuid" "uuid" "token_sealed";
     "stacks" "uuid" "uuid" "source_sealed";
     "revisions" "uuid" "uuid" "content_sealed";
     "templates" "uuid" "uuid" "text_sealed";
@@ -41,7 +42,6 @@ const SEALED: &[[&str; 3]] = sealed! {
     "acme_accounts" "directory" "directory" "credentials_sealed";
     "acme_orders" "domain" "domain" "request_key_sealed";
     "storages" "uuid" "uuid" "access_sealed";
-    "cloud_accounts" "uuid" "uuid" "token_sealed";
 };
 
 #[derive(Deserialize)]

@@ -5,7 +5,7 @@ use std::{fs, io::Read, path::Path};
 use serde_json::json;
 
 use super::{
-    harness::{CANARY, Plane, text},
+    harness::{CANARY, Plane, merged, text},
     postgres::Postgres,
 };
 use crate::{backup, restore, vault::Vault};
@@ -49,7 +49,7 @@ async fn everything_moves_from_sqlite_to_postgresql_and_back_and_goes_on_running
 }
 
 #[tokio::test]
-async fn a_wrong_key_a_damaged_file_and_a_database_in_use_are_refused_and_nothing_is_written() {
+async fn a_wrong_key_a_damaged_or_newer_file_and_a_database_in_use_are_refused_and_nothing_is_written() {
     let plane = Plane::new().await;
     let [data, file, bad, target] =
         ["data", "backup", "bad", "target"].map(|name| plane.dir.path().join(name));
@@ -64,6 +64,17 @@ async fn a_wrong_key_a_damaged_file_and_a_database_in_use_are_refused_and_nothin
     for length in [whole.len() / 2, whole.len() - 1] {
         fs::write(&bad, &whole[..length]).unwrap();
         assert!(refusal(&target, &bad, Some(&key)).await.contains("damaged or cut short"), "{length}");
+    }
+    for (field, newer) in [("coolmesh_backup", 2), ("schema", header.schema + 1)] {
+        let mut gzip =
+            flate2::write::GzEncoder::new(fs::File::create(&bad).unwrap(), flate2::Compression::fast());
+        serde_json::to_writer(&mut gzip, &merged(json!(header), &json!({field: newer, "version": "9.0.0"})))
+            .unwrap();
+        gzip.finish().unwrap();
+        assert!(
+            refusal(&target, &bad, Some(&key)).await.contains("from coolmesh 9.0.0; restore it with that"),
+            "{field}"
+        );
     }
     assert!(!target.exists());
     assert!(refusal(&data, &file, None).await.contains("holds an installation already"));

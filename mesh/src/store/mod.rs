@@ -210,3 +210,21 @@ impl From<rusqlite::Error> for StoreError {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_replica_is_refused_untouched_and_is_not_taken_for_a_damaged_one() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join(FILE);
+        SqliteStore::open(dir.path()).unwrap().db.pragma_update(None, "user_version", FORMAT + 1).unwrap();
+        let before = fs::read(&path).unwrap();
+
+        let refusal = SqliteStore::open(dir.path()).err();
+
+        assert!(matches!(refusal, Some(StoreError::Failed(why)) if why.contains("this version reads up to")));
+        assert!(fs::read(&path).unwrap() == before);
+    }
+}

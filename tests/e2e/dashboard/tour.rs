@@ -48,7 +48,7 @@ impl User<'_> {
             (
                 "home",
                 String::new(),
-                "/ /?q=web /fleet /discovery /discovery?name=nearest.web.default /account /account/sessions",
+                "/ /?q=web /fleet /fleet/cloud /discovery /discovery?name=nearest.web.default /account /account/sessions",
             ),
             ("project", format!("/projects/{}", first("/projects", "/0/uuid")?), " /variables /settings"),
             (
@@ -73,9 +73,9 @@ impl User<'_> {
             (
                 "team",
                 "/team".into(),
-                " /tokens /notifications /variables /credentials /storage /audit /settings",
+                " /tokens /notifications /variables /credentials /storage /billing /audit /settings",
             ),
-            ("installation", "/installation".into(), " /users /teams /sso /nodes /audit"),
+            ("installation", "/installation".into(), " /users /teams /sso /nodes /billing /audit"),
         ];
         let pages = places.iter().flat_map(|(name, base, paths)| {
             let page = move |path: &str| {

@@ -5,7 +5,7 @@ use std::{fs, time::Duration};
 use anyhow::{Context, Result, ensure};
 use coolmesh_lab::{CADDY_IMAGE, Load, Run, SYSTEM_PATH, WEB_IMAGE, WEB_PAGE, http::Request};
 
-use crate::scene::{Scene, bare, eventually, in_lab, repository};
+use crate::scene::{Scene, bare, conda, eventually, in_lab, repository};
 
 const CONTROL: &str = "host1";
 const SERVERS: [&str; 2] = ["host2", "host3"];
@@ -20,6 +20,7 @@ const BOOT: &str = r#"
     mkdir /etc/systemd/system/sysinit.target.wants
     ln -s /usr/lib/systemd/system/systemd-journald.service /etc/systemd/system/sysinit.target.wants
     : >/etc/fstab
+    mount --make-rshared /
     exec env container=lab /usr/lib/systemd/systemd --unit=multi-user.target"#;
 
 fn boot(scene: &Scene, host: &str) -> Result<()> {
@@ -48,7 +49,10 @@ fn root(scene: &Scene, host: &str, script: &str) -> Result<String> {
 #[ignore = "`make test-release` runs it"]
 fn packages_install_on_bare_hosts_deploy_an_app_and_upgrade_with_no_container_stopped() -> Result<()> {
     in_lab(&bare(3), |scene| {
-        let outcome = install(scene).and_then(|()| upgrade(scene)).and_then(|()| remove(scene));
+        let outcome = install(scene)
+            .and_then(|()| upgrade(scene))
+            .and_then(|()| readme(scene))
+            .and_then(|()| remove(scene));
         for host in [CONTROL, SERVERS[0]].iter().filter(|_| outcome.is_err()) {
             eprintln!("{:#}", root(scene, host, "journalctl --no-pager --lines=60").unwrap_or_default());
         }
@@ -78,7 +82,7 @@ fn install(scene: &Scene) -> Result<()> {
         "dpkg -L coolmesh | grep man1/coolmesh-deploy.1.gz; bash -n /usr/share/bash-completion/completions/flux",
     )?;
 
-    let image = format!("--ingress-image {CADDY_IMAGE}");
+    let image = format!("--builder --ingress-image {CADDY_IMAGE}");
     root(scene, SERVERS[0], &format!("{} {image}", root(scene, CONTROL, "coolmesh servers add")?.trim()))?;
     let join = root(scene, CONTROL, "coolmesh servers add --no-install")?;
     root(
@@ -132,6 +136,33 @@ fn upgrade(scene: &Scene) -> Result<()> {
     Ok(())
 }
 
+/// Each `coolmesh` line of the README, as it is written. The lab's registry stands in for Docker Hub.
+fn readme(scene: &Scene) -> Result<()> {
+    let postgres = scene.add_engine("postgres", &conda()?)?;
+    for host in SERVERS {
+        let mirror = r#"printf '[[registry]]\nprefix="docker.io"\nlocation="198.51.100.1:5000"\ninsecure=true\n' >>/etc/containers/registries.conf"#;
+        root(scene, host, &format!("{mirror}; pkill -HUP -f 'system servic[e]'"))?;
+    }
+    for (image, name) in [(WEB_IMAGE, "nginx:latest"), (&postgres, "postgres:17")] {
+        root(
+            scene,
+            SERVERS[0],
+            &format!("podman pull -q {image}; podman push -q {image} 198.51.100.1:5000/library/{name}"),
+        )?;
+    }
+    let project = scene.path(CONTROL, "/var/tmp/shop")?;
+    fs::create_dir(&project)?;
+    fs::write(
+        project.join("Dockerfile"),
+        format!("FROM {WEB_IMAGE}\nCMD [\"httpd\", \"-f\", \"-p\", \"3000\"]\n"),
+    )?;
+    fs::write(project.join("compose.yaml"), "services:\n  front:\n    image: nginx\n")?;
+    let readme = fs::read_to_string(repository()?.join("README.md"))?;
+    let lines = Vec::from_iter(readme.lines().filter(|line| line.starts_with("    coolmesh ")));
+    ensure!(lines.len() > 5, "the README has only {lines:?}");
+    lines.iter().try_for_each(|line| root(scene, CONTROL, &format!("cd shop\n{line}")).map(drop))
+}
+
 fn remove(scene: &Scene) -> Result<()> {
     root(scene, CONTROL, "apt-get purge -y coolmesh; test ! -e /usr/bin/coolmesh; ! pgrep -x coolmesh")?;
     root(scene, SERVERS[0], "apt-get purge -y coolmesh-agent; test -s /var/lib/coolmesh/coold/host.key")?;
@@ -143,7 +174,7 @@ fn remove(scene: &Scene) -> Result<()> {
     root(scene, CONTROL, "tar xf coolmesh-*.tar.gz; coolmesh-*/install.sh control")?;
     assert!(
         eventually("the control plane to be back", || root(scene, CONTROL, "coolmesh apps"))?
-            .contains("web.test")
+            .contains("web.example.com")
     );
     Ok(())
 }
