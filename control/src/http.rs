@@ -154,18 +154,3 @@ impl IntoResponse for Error {
         response
     }
 }
-
-/// For a provider's API, whose address is the operator's choice and no user's.
-pub fn provider_client(url: &str) -> reqwest::Result<reqwest::Client> {
-    let client = reqwest::Client::builder()
-        .user_agent("coolmesh")
-        .no_proxy()
-        .redirect(reqwest::redirect::Policy::none());
-    let client = if url.starts_with("https:") { client } else { client.tls_certs_only([]) };
-    client.connect_timeout(Duration::from_secs(10)).timeout(Duration::from_secs(25)).build()
-}
-
-/// Without the URL, and without the layers of "error sending request" above it.
-pub fn root_cause(error: reqwest::Error) -> String {
-    anyhow::Error::new(error.without_url()).root_cause().to_string()
-}

@@ -30,6 +30,7 @@ mod limiter;
 mod metrics;
 mod model;
 mod notify;
+mod outbound;
 pub mod planner;
 mod schedule;
 mod serve;

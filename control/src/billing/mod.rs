@@ -50,11 +50,19 @@ async fn read(context: Context, team: TeamId) -> Result<()> {
     let settings = tx.settings().await?;
     let (Some(customer), Some(keys)) = (tx.customer(team).await?, settings.stripe) else { return Ok(()) };
     drop(tx);
-    let all = Stripe::new(&context.endpoints, keys)?.subscriptions(&customer.stripe_id).await?;
-    let found = foremost(all.unwrap_or_default(), &settings.plans);
+    let all = Stripe::new(&context.endpoints, keys)?.subscriptions(&customer.stripe_id).await;
 
     let mut tx = context.store.write().await?;
-    tx.note_subscription(&customer, found.as_ref(), Timestamp::now() + HOUR).await?;
+    let found = match all {
+        Ok(all) => foremost(all.unwrap_or_default(), &settings.plans),
+        Err(error) => {
+            tracing::warn!(%error, %team, "cannot read a subscription");
+            tx.postpone(&customer, Timestamp::now() + context.timing.poll * 120).await?;
+            return tx.commit().await;
+        }
+    };
+    tx.note_subscription(&customer, found.as_ref()).await?;
+    tx.postpone(&customer, Timestamp::now() + HOUR).await?;
     let (status, price) = found.map(|it| (it.status, it.price)).unzip();
     if (&status, &price) != (&customer.status, &customer.price) {
         let about = About::new("team", team, tx.team(team).await?.name)

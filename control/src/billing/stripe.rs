@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::{
     error::{Error, Result},
-    http,
     model::StripeKeys,
+    outbound,
     serve::Endpoints,
     store::Team,
 };
@@ -31,7 +31,7 @@ pub struct Subscription {
 impl Stripe {
     pub fn new(endpoints: &Endpoints, keys: StripeKeys) -> anyhow::Result<Self> {
         let base = format!("{}/v1", endpoints.stripe);
-        Ok(Self { client: http::provider_client(&base)?, base, key: keys.secret_key })
+        Ok(Self { client: outbound::provider_client(&base)?, base, key: keys.secret_key })
     }
 
     pub async fn create_customer(&self, team: &Team) -> Result<String> {
@@ -103,7 +103,7 @@ impl Stripe {
     async fn send(&self, request: RequestBuilder) -> Result<(StatusCode, Value)> {
         let sent = request.bearer_auth(self.key.expose()).header("stripe-version", API_VERSION).send().await;
         let response = sent.map_err(|error| {
-            Error::Refused(format!("Stripe cannot be reached: {}.", http::root_cause(error)))
+            Error::Refused(format!("Stripe cannot be reached: {}.", outbound::root_cause(error)))
         })?;
         Ok((response.status(), response.json().await.unwrap_or_default()))
     }

@@ -94,7 +94,11 @@ async fn order(context: &Context, provider: &dyn Provider, machine: &mut Machine
     let ca = tx.cluster(server.team_id, Some(&server.cluster_uuid)).await?.ca_fingerprint;
     let secret = tx.renew_join_secret(&server, Timestamp::now() + PHASE_LIMIT).await?;
     let token = JoinToken { address: context.enrolment_address.to_string(), ca, secret };
-    let user_data = user_data(&context.installer.line(&token.encode())?, machine.wish.is_builder);
+    let Ok(line) = context.installer.line(&token.encode()) else {
+        machine.fail("the control node that leads has no package of the agent");
+        return Ok(Ok(()));
+    };
+    let user_data = user_data(&line, machine.wish.is_builder);
     machine.enter(Phase::Ordering);
     tx.update_machine(machine).await?;
     tx.commit().await?;

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Answer, Fault};
-use crate::{clock::Timestamp, http};
+use crate::{clock::Timestamp, outbound};
 
 const MAX_PAGES: u32 = 50;
 const MAX_MESSAGE_CHARS: usize = 500;
@@ -30,7 +30,7 @@ pub struct Paging {
 
 impl Rest {
     pub fn new(base: String, token: Secret) -> reqwest::Result<Self> {
-        Ok(Self { client: http::provider_client(&base)?, base, token })
+        Ok(Self { client: outbound::provider_client(&base)?, base, token })
     }
 
     /// The answer's field `key`.
@@ -75,7 +75,7 @@ impl Rest {
     async fn send(&self, request: RequestBuilder) -> Answer<Value> {
         let response = request.send().await.map_err(|error| {
             let fault = if error.is_connect() { Fault::Unsent } else { Fault::Unknown };
-            fault(http::root_cause(error))
+            fault(outbound::root_cause(error))
         })?;
         let (status, pause) = (response.status(), pause(response.headers(), Timestamp::now()));
         let body: Value = response.json().await.unwrap_or_default();

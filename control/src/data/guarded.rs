@@ -15,7 +15,6 @@ use object_store::{
 use reqwest::{
     Url,
     dns::{Addrs, Name, Resolve, Resolving},
-    redirect,
 };
 
 /// For one part of an upload, and for the answer's head.
@@ -30,10 +29,7 @@ impl Guarded {
     /// Every request must then be to the endpoint's host, or to a name below it.
     pub fn new(endpoint: &Url, egress: Egress) -> anyhow::Result<Self> {
         crate::notify::check_literal(endpoint, &egress)?;
-        let client =
-            reqwest::Client::builder().user_agent("coolmesh").no_proxy().redirect(redirect::Policy::none());
-        let client = if endpoint.scheme() == "https" { client } else { client.tls_certs_only([]) };
-        let client = client.connect_timeout(Duration::from_secs(10)).read_timeout(REQUEST_LIMIT);
+        let client = crate::outbound::client(endpoint.as_str()).read_timeout(REQUEST_LIMIT);
         Ok(Self(client.dns_resolver(Resolver(egress.into())).build()?))
     }
 }

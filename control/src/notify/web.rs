@@ -1,14 +1,14 @@
 //! Posts to a URL that a user chose, and so only to addresses that the installation allows.
 //!
-//! The name is resolved once, and the connection goes to the very addresses that were checked. No redirect
-//! is followed, and no proxy is used, since either would be another hop that nothing had checked.
+//! The name is resolved once, and the connection goes to the very addresses that were checked.
 
-use std::{error::Error, net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
 use coolmesh_schema::egress::{Barred, Egress};
-use reqwest::{StatusCode, Url, header, redirect};
+use reqwest::{StatusCode, Url, header};
 
 use super::{Undelivered, target::Post};
+use crate::outbound;
 
 /// Refuses a URL that gives a barred address outright. Parsing has put every spelling of one in the usual form.
 pub fn check_literal(url: &Url, egress: &Egress) -> Result<(), Barred> {
@@ -25,9 +25,7 @@ pub async fn send(egress: &Egress, Post { url, headers, body }: Post) -> Result<
         .map_err(|barred| Undelivered::new(barred, false))?;
 
     let client =
-        reqwest::Client::builder().user_agent("coolmesh").no_proxy().redirect(redirect::Policy::none());
-    let client = if url.scheme() == "https" { client } else { client.tls_certs_only([]) };
-    let client = client.resolve_to_addrs(host(&url), &addresses).build().map_err(failed)?;
+        outbound::client(url.as_str()).resolve_to_addrs(host(&url), &addresses).build().map_err(failed)?;
     let request = client.post(url).header(header::CONTENT_TYPE, "application/json").body(body);
     let request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
     let response = request.send().await.map_err(failed)?;
@@ -53,7 +51,5 @@ fn host(url: &Url) -> &str {
 }
 
 fn failed(error: reqwest::Error) -> Undelivered {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source());
-    Undelivered::new(causes.last().unwrap_or(&error), false)
+    Undelivered::new(outbound::root_cause(error), false)
 }

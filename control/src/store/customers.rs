@@ -45,17 +45,20 @@ impl Tx {
         self.run(sql, &[&stripe_id]).await
     }
 
-    /// `customer` is as it was before the reading began.
     pub async fn note_subscription(
         &mut self,
         customer: &Customer,
         found: Option<&Subscription>,
-        next: Timestamp,
     ) -> Result<()> {
         let (status, price) = found.map(|it| (&*it.status, &*it.price)).unzip();
-        let sql = "UPDATE customers SET status = $2, price = $3, due_at = CASE WHEN notices = $4 THEN $5 ELSE due_at END
-                   WHERE team_id = $1";
-        self.run(sql, &[&customer.team_id, &status, &price, &customer.notices, &next]).await.map(drop)
+        let sql = "UPDATE customers SET status = $2, price = $3 WHERE team_id = $1";
+        self.run(sql, &[&customer.team_id, &status, &price]).await.map(drop)
+    }
+
+    /// Sets its next reading, unless a webhook has come since `customer` was loaded.
+    pub async fn postpone(&mut self, customer: &Customer, until: Timestamp) -> Result<()> {
+        let sql = "UPDATE customers SET due_at = $3 WHERE team_id = $1 AND notices = $2";
+        self.run(sql, &[&customer.team_id, &customer.notices, &until]).await.map(drop)
     }
 
     pub async fn billing(&mut self, team: TeamId) -> Result<Billing> {

@@ -19,7 +19,7 @@ struct Shop {
     plane: Plane,
     administrator: String,
     stripe: String,
-    _process: Child,
+    process: Child,
 }
 
 impl Shop {
@@ -35,12 +35,7 @@ impl Shop {
         let keys = json!({"public_url": "https://shop.test", "stripe_secret_key": "sk_test_canary", "stripe_webhook_secret": SECRET});
         plane.ok("PATCH /installation/settings", keys).await;
         let (token, hook) = (plane.other_team().await, webhook(&plane));
-        let shop = Self {
-            administrator: std::mem::replace(&mut plane.token, token),
-            plane,
-            stripe,
-            _process: process,
-        };
+        let shop = Self { administrator: std::mem::replace(&mut plane.token, token), plane, stripe, process };
         shop.at_stripe("POST /_config/webhooks/own", json!({"url": hook, "secret": SECRET})).await;
         for (name, interval, servers) in [("small", "month", 1), ("large", "year", 2)] {
             let price = format!("price_{name}");
@@ -75,6 +70,11 @@ impl Shop {
         eventually(&format!("it is {status}"), async || self.plane.get("/billing").await["status"] == status)
             .await;
         self.plane.get("/billing").await
+    }
+
+    async fn is_read(&self) -> bool {
+        let customers = self.plane.context().store.read().await.unwrap().customers().await.unwrap();
+        customers.iter().all(|it| !it.due_at.has_passed())
     }
 
     async fn deliver(&self, event: &Value, secret: &str) -> u16 {
@@ -180,19 +180,7 @@ async fn webhooks_that_are_lost_repeated_reversed_or_forged_leave_what_stripe_ha
     let shop = Shop::open().await;
     shop.at_stripe("POST /_config/webhooks/own", json!({"url": "http://127.0.0.1:9", "secret": SECRET}))
         .await;
-    let is_read = async || {
-        shop.plane
-            .context()
-            .store
-            .read()
-            .await
-            .unwrap()
-            .customers()
-            .await
-            .unwrap()
-            .iter()
-            .all(|it| !it.due_at.has_passed())
-    };
+    let is_read = async || shop.is_read().await;
     let page = shop.checkout("small").await;
     eventually("the checkout's own reading is over", is_read).await;
     let subscription = pay(&page, "visa").await.1;
@@ -214,6 +202,21 @@ async fn webhooks_that_are_lost_repeated_reversed_or_forged_leave_what_stripe_ha
         eventually("it has been read", is_read).await;
         assert_eq!(shop.plane.get("/billing").await["status"], "canceled");
     }
+}
+
+#[tokio::test]
+async fn a_team_stays_paid_while_stripe_is_away() {
+    let mut shop = Shop::open().await;
+    pay(&shop.checkout("small").await, "visa").await;
+    shop.becomes("active").await;
+    shop.process.kill().await.unwrap();
+    shop.plane.sql("UPDATE customers SET due_at = 1").await;
+    eventually("the reading is put off", async || shop.is_read().await).await;
+    shop.plane.ok("POST /servers", "").await;
+    assert!(
+        text(&shop.plane.send("POST /billing/portal", "").await.1["message"])
+            .starts_with("Stripe cannot be reached")
+    );
 }
 
 #[tokio::test]
