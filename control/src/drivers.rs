@@ -42,6 +42,10 @@ impl Drivers {
         loop {
             let mut wait = context.timing.slow_tick;
             running.retain(|_, task: &mut AbortOnDropHandle<()>| !task.is_finished());
+            // Word of an earlier task's end must not be taken for its successor's.
+            while let Ok(key) = ended.try_recv() {
+                running.remove(&key);
+            }
             match due(context.clone()).await {
                 Ok(Due { now, next }) => {
                     wait = next.map_or(wait, |next| next.remaining().min(wait));

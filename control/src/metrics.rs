@@ -66,7 +66,7 @@ async fn scrape(State(context): State<Context>) -> impl IntoResponse {
 async fn add_stored(context: &Context, all: &mut Registry) -> Result<()> {
     let mut tx = context.store.read().await?;
     let mut standings = BTreeMap::from([("present".to_owned(), 0), ("lost".to_owned(), 0)]);
-    for server in tx.all_joined_servers().await? {
+    for server in tx.joined_servers().await? {
         let standing = context.fleet.view(&server.cluster_uuid).read(|view| view.standing(&server.uuid));
         *standings.entry(standing.name().into()).or_default() += 1;
     }

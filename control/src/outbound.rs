@@ -1,4 +1,4 @@
-//! What every HTTP client of ours has in common.
+//! What the clients of users' URLs and of providers' APIs have in common.
 
 use std::time::Duration;
 

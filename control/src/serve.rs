@@ -228,7 +228,9 @@ async fn bind(purpose: &str, address: SocketAddr) -> anyhow::Result<TcpListener>
 
 /// The host as it stands before `:port`.
 fn url_host(text: &str) -> anyhow::Result<String> {
-    if let Ok(address) = text.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
+    if let Ok(address) = text.trim_matches(['[', ']']).parse::<Ipv6Addr>()
+        && !address.is_unspecified()
+    {
         return Ok(format!("[{address}]"));
     }
     let is_name = !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b));

@@ -77,7 +77,7 @@ pub async fn start(dir: &DataDir, settings: &Settings) -> Result<()> {
         return Ok(());
     }
     let mut command = Command::new(std::env::current_exe()?);
-    command.arg("--data-dir").arg(dir.root()).arg("run").args(settings.to_flags()?);
+    command.arg("--data-dir").arg(dir.root()).arg("run").args(settings.beyond_saved(dir)?.to_flags()?);
     let log = dir.path(Entry::Log);
     let mut child = process::detach(&mut command, &log)?;
     process::await_ready(&mut child, &log, || client.is_ready()).await.context("coold did not start")

@@ -143,6 +143,14 @@ impl Settings {
         Ok(merged.try_into()?)
     }
 
+    /// Less those that are saved just so. A flag splits a list at commas, which a saved path may hold.
+    pub fn beyond_saved(&self, dir: &DataDir) -> Result<Self> {
+        let (saved, mut own) =
+            (toml::Table::try_from(Self::default().over_saved(dir)?)?, toml::Table::try_from(self)?);
+        own.retain(|key, value| saved.get(key) != Some(value));
+        Ok(own.try_into()?)
+    }
+
     pub fn save(&self, dir: &DataDir) -> Result<()> {
         data_dir::write(&dir.path(Entry::Settings), toml::to_string(self)?.as_bytes())
     }

@@ -38,7 +38,8 @@ pub fn start(program: &'static str) -> anyhow::Result<Option<Exporter>> {
     let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build();
     let exporter = exporter.context("cannot use the OTEL_EXPORTER_OTLP variables")?;
     let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
-    let resource = Resource::builder().with_service_name(program).with_attribute(version).build();
+    let name = env::var("OTEL_SERVICE_NAME").ok().filter(|name| !name.is_empty()).unwrap_or(program.into());
+    let resource = Resource::builder().with_service_name(name).with_attribute(version).build();
     let provider = SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build();
     TRACER.get_or_init(|| provider.tracer("coolmesh"));
     Ok(Some(Exporter(provider)))

@@ -236,7 +236,7 @@ impl EndpointFact {
     }
 }
 
-/// One life of a host's replica. A host takes a higher one when its history cannot be trusted.
+/// One life of a host's replica. A host takes a higher one at every start, and at every recovery.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Incarnation {
     pub counter: u32,

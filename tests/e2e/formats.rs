@@ -74,10 +74,11 @@ fn refuses_a_newer_folder(scene: &Scene) -> Result<()> {
 
 fn opens(scene: &Scene) -> Result<()> {
     assert!(scene.shell(HOST, "coold sql 'SELECT * FROM endpoints'")?.contains("web"));
-    // The host has lost its containers, so the app comes back only by the stored secret and the stored identity.
+    // The app comes back by the stored secret and identity. It is deployed anew, as the image's digest is each machine's own.
     scene.boot(CONTROL)?;
     scene.start_coold(HOST)?;
-    assert_eq!(eventually("the app to be healed", || scene.visit(HOST))?.message, MESSAGE);
+    eventually("the app to be deployed", || scene.shell(CONTROL, "coolmesh deploy --name web"))?;
+    assert_eq!(scene.visit(HOST)?.message, MESSAGE);
 
     stop_control(scene)?;
     let restore =

@@ -35,6 +35,7 @@ fn the_ingress_serves_what_caddy_last_accepted() -> Result<()> {
         host.the_apps_are_the_full_set_however_they_were_saved()?;
         host.it_comes_back_after_a_power_cut()?;
         host.a_saved_configuration_that_cannot_run_is_replaced()?;
+        host.it_goes_on_serving_if_port_443_is_taken()?;
         host.json_reaches_an_app_only_by_a_rule()?;
         host.stopping_removes_it()
     })
@@ -157,6 +158,19 @@ impl Host<'_> {
             }
             assert_eq!(self.files()?, files, "after {cause}");
         }
+        Ok(())
+    }
+
+    fn it_goes_on_serving_if_port_443_is_taken(&self) -> Result<()> {
+        let _theirs = self.scene.in_network(HOST, || Ok(std::net::TcpListener::bind("0.0.0.0:443")?))?;
+        let mut command = apply(MAIN, &[app("shop", "respond kept")]);
+        command["tls"] = true.into();
+        self.agent.rejects(
+            command,
+            coolmesh_schema::failure::FailureKind::Conflict,
+            "0.0.0.0:443: it is in use",
+        )?;
+        assert_eq!(self.visit("shop.test", "/")?.body, "kept");
         Ok(())
     }
 

@@ -112,7 +112,7 @@ fn a_request_is_one_trace(scene: &Scene, collector: &TcpListener) -> Result<()> 
             ["coolmesh", "creating"],
             ["coolmesh", "application.apply"]
         ]);
-        ensure!(chain == expected, "it is {chain}");
+        ensure!(chain == expected && spans.values().any(|it| it["name"] == "cleanup"), "it is {chain}");
         Ok(())
     })?;
     assert!(!json!(spans).to_string().contains("canary"));

@@ -103,7 +103,8 @@ fn ready_shell(lab: &Lab, host: &Host, ports: impl Iterator<Item = u16>) -> Resu
     // With the runtime that coold chose, and limits that hold wherever the lab runs.
     let script = r#"runtime=$(podman inspect --format '{{.OCIRuntime}}' coolify-v5-caddy); echo ready; read -r _
         for port; do podman --runtime "$runtime" run --detach --name "bare-$port" --publish "$port:80" --pull never \
-            --pids-limit 0 --ulimit nofile=1024 --ulimit nproc=1024 "$0" >/dev/null & done; wait"#;
+            --pids-limit 0 --ulimit nofile=1024 --ulimit nproc=1024 "$0" >/dev/null & pids="${pids-} $!"; done
+        for pid in $pids; do wait "$pid"; done"#;
     let mut command = lab.on(&host.name, "sh")?;
     command.args(["-ec", script, WEB_IMAGE]).args(ports.map(|port| port.to_string()));
     let mut shell = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;

@@ -14,6 +14,7 @@ use crate::{
     clock::Timestamp,
     error::Result,
     fleet::Part,
+    ids::ClusterId,
     model::{Bundle, Domain},
     serve::Context,
     store::Order,
@@ -120,21 +121,27 @@ async fn answer_challenge(
     // The authority may ask any host that the domain points at.
     let mut tx = context.store.read().await?;
     let domains = tx.secure_domains().await?.into_iter().filter(|domain| domain.name == stored.domain);
-    let mut clusters = Vec::from_iter(domains.map(|domain| domain.cluster_uuid));
-    if tx.own_domain().await?.is_some_and(|(_, own)| own == stored.domain) {
-        clusters.extend(tx.home_clusters().await?.into_iter().filter(|it| super::has_ingress(context, it)));
-    }
+    let clusters = Vec::from_iter(domains.map(|domain| domain.cluster_uuid));
+    let is_own = tx.own_domain().await?.is_some_and(|(_, own)| own == stored.domain);
+    let homes = if is_own { tx.home_clusters().await? } else { Vec::new() };
     drop(tx);
     for cluster in clusters {
-        let revision = context.store.read().await?.revision(&cluster).await?;
-        let applied =
-            |view: &crate::fleet::View| view.require_applied(revision, &[Part::Ingress, Part::Routes]);
-        context.fleet.view(&cluster).settle(context.timing, applied).await.map_err(|why| anyhow!(why))?;
+        await_ingresses(context, &cluster).await?;
+    }
+    // A control node most likely answers for itself, so a broken ingress must not stop this one.
+    for cluster in homes.iter().filter(|it| super::has_ingress(context, it)) {
+        let _ = timeout(context.timing.reconnect, await_ingresses(context, cluster)).await;
     }
     if challenge.status == ChallengeStatus::Pending {
         challenge.set_ready().await?;
     }
     Ok(())
+}
+
+async fn await_ingresses(context: &Context, cluster: &ClusterId) -> anyhow::Result<()> {
+    let revision = context.store.read().await?.revision(cluster).await?;
+    let applied = |view: &crate::fleet::View| view.require_applied(revision, &[Part::Ingress, Part::Routes]);
+    context.fleet.view(cluster).settle(context.timing, applied).await.map_err(|why| anyhow!(why))
 }
 
 /// The authority's own words, which say what it found at the domain.

@@ -9,7 +9,7 @@ use super::{
     types::{Billing, BillingPlan, Message, StripePage},
 };
 use crate::{
-    billing::{Stripe, foremost, is_live},
+    billing::{Stripe, is_live},
     error::{Error, Result},
     model::About,
 };
@@ -72,7 +72,9 @@ pub async fn delete_plan(call: Call, _: Fields) -> Result<Json<Message>> {
 async fn set_plans(change: &mut Change, plans: Vec<BillingPlan>) -> Result<()> {
     let mut paying =
         change.customers().await?.into_iter().filter(|it| it.status.as_deref().is_some_and(is_live));
-    if paying.any(|it| plans.iter().all(|plan| Some(&plan.price) != it.price.as_ref())) {
+    if change.call().settings().stripe.is_some()
+        && paying.any(|it| plans.iter().all(|plan| Some(&plan.price) != it.price.as_ref()))
+    {
         return Err(Error::Refused(
             "A team subscribes to that plan's price. Move it to another at Stripe first.".into(),
         ));
@@ -111,8 +113,8 @@ pub async fn checkout(call: Call, mut fields: Fields) -> Result<Json<StripePage>
         stripe.expire_checkout(id).await?;
     }
     if let Some(id) = &customer {
-        match stripe.subscriptions(id).await?.map(|all| foremost(all, plans)) {
-            Some(Some(it)) if is_live(&it.status) => {
+        match stripe.subscriptions(id).await? {
+            Some(all) if all.iter().any(|it| is_live(&it.status)) => {
                 return Err(Error::Conflict("The team has a subscription. Change it in the portal.".into()));
             }
             Some(_) => {}

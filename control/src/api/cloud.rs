@@ -20,6 +20,9 @@ use crate::{
 
 pub const FIELDS: &str = "account_uuid! name! location! size! image ssh_keys:string[] builder:boolean cluster_uuid region labels:map";
 
+/// Of an account's newest machines, for a new token to reach.
+const MAX_TRIED: usize = 20;
+
 async fn find_account(rows: &mut Rows) -> Result<store::CloudAccount> {
     let (team, uuid) = (rows.call().team()?, rows.call().id("account", "Cloud account")?);
     rows.cloud_account(team, &uuid).await
@@ -63,8 +66,8 @@ async fn require_same_project(call: &Call, name: &str, provider: &dyn Provider) 
     let Some(account) = rows.cloud_accounts(team).await?.into_iter().find(|it| it.name == name) else {
         return Ok(());
     };
-    let machines = rows.machines(team).await?.into_iter().filter(|it| it.account_uuid == account.uuid);
-    let ids = Vec::from_iter(machines.filter_map(|it| it.remote_id).take(3));
+    let machines = rows.machines(team).await?.into_iter().rev().filter(|it| it.account_uuid == account.uuid);
+    let ids = Vec::from_iter(machines.filter_map(|it| it.remote_id).take(MAX_TRIED));
     drop(rows);
     for id in &ids {
         match provider.get(*id).await {

@@ -1,12 +1,13 @@
 //! An application's webhook, as its owner sees it. Its secret lets anyone deploy, so reading it takes that right.
 
 use axum::Json;
+use coolmesh_schema::secret::Secret;
 
 use super::{
     applications::about,
     fields::Fields,
     gate::{Call, List},
-    types::{Delivery, Webhook},
+    types::{AppId, Delivery, Webhook},
 };
 use crate::{error::Result, hooks, model::AppSecrets};
 
@@ -16,7 +17,7 @@ pub async fn show(call: Call, _: Fields) -> Result<Json<Webhook>> {
     let secret = rows.secrets(&app)?.webhook;
     drop(rows);
     call.note_reveal(about(&app).noting("webhook_secret", "shown")).await?;
-    Ok(Json(Webhook { path: format!("{}/{}", hooks::PATH, app.uuid), secret }))
+    Ok(render(&call, &app.uuid, secret))
 }
 
 pub async fn rotate(call: Call, _: Fields) -> Result<Json<Webhook>> {
@@ -26,7 +27,7 @@ pub async fn rotate(call: Call, _: Fields) -> Result<Json<Webhook>> {
     change.set_secrets(&app, &secrets).await?;
     change.record(&app.uuid, None, "webhook.rotated", "The webhook has a new secret").await?;
     change.commit(about(&app).noting("webhook_secret", "set")).await?;
-    Ok(Json(Webhook { path: format!("{}/{}", hooks::PATH, app.uuid), secret: secrets.webhook }))
+    Ok(render(&call, &app.uuid, secrets.webhook))
 }
 
 pub async fn deliveries(call: Call, fields: Fields) -> Result<List<Delivery>> {
@@ -43,4 +44,13 @@ pub async fn deliveries(call: Call, fields: Fields) -> Result<List<Delivery>> {
         created_at: delivery.created_at.rfc3339(),
     });
     Ok(deliveries.collect())
+}
+
+fn render(call: &Call, app: &AppId, secret: Secret) -> Json<Webhook> {
+    let path = format!("{}/{app}", hooks::PATH);
+    Json(Webhook {
+        url: call.settings().public_url.as_ref().map(|base| format!("{base}{path}")),
+        path,
+        secret,
+    })
 }

@@ -27,7 +27,7 @@ pub fn is_live(status: &str) -> bool {
 }
 
 /// Of a customer's subscriptions to our plans, the one that counts.
-pub fn foremost(all: Vec<Subscription>, plans: &[BillingPlan]) -> Option<Subscription> {
+fn foremost(all: Vec<Subscription>, plans: &[BillingPlan]) -> Option<Subscription> {
     let ours = all.into_iter().filter(|it| plans.iter().any(|plan| plan.price == it.price));
     ours.max_by_key(|it| (is_paid(&it.status), is_live(&it.status), it.created))
 }

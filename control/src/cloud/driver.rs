@@ -66,6 +66,9 @@ async fn drive(context: Context, uuid: HostId) -> Result<()> {
     let mut pause = context.timing.poll * if machine.phase == before.phase { 12 } else { 0 };
     if let Err(fault) = outcome {
         machine.problem = Some(fault.to_string());
+        if matches!(machine.phase, Phase::Ordering | Phase::Starting) && machine.is_late() {
+            machine.fail(&fault);
+        }
         pause = if let Fault::Limited(asked) = fault { asked } else { context.timing.poll * 12 };
     }
     // An order has committed `ordering`, whatever came of it.
@@ -134,7 +137,7 @@ async fn search(provider: &dyn Provider, machine: &mut Machine) -> Answer<()> {
             machine.remote_id = Some(id);
             machine.enter(Phase::Starting);
         }
-        None if (machine.phase_at + SEARCH_LIMIT).has_passed() => {
+        None if machine.is_late() => {
             machine.fail("the provider never answered the order, and has no such machine; destroy this, and order again");
         }
         None => {
@@ -242,6 +245,6 @@ impl Machine {
     }
 
     fn is_late(&self) -> bool {
-        (self.phase_at + PHASE_LIMIT).has_passed()
+        (self.phase_at + if self.phase == Phase::Ordering { SEARCH_LIMIT } else { PHASE_LIMIT }).has_passed()
     }
 }

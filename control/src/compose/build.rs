@@ -42,7 +42,10 @@ pub fn read(reader: &mut Reader, node: Node, draft: &mut Draft) {
     build.target = reader.get(&mut keys, "target");
     for entry in reader.entries(&mut keys, "args") {
         let value = match entry.value {
-            Value::Null => reader.variables.lookup(&entry.key).ok().flatten(),
+            Value::Null => {
+                let found = reader.variables.lookup(&entry.key);
+                reader.check(&entry, found).flatten()
+            }
             _ => reader.text(&entry),
         };
         build.args.extend(reader.check(&entry, entry.key.parse()).zip(value));

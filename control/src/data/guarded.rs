@@ -68,5 +68,5 @@ fn failed(error: reqwest::Error) -> HttpError {
         error if error.is_timeout() => HttpErrorKind::Timeout,
         _ => HttpErrorKind::Interrupted,
     };
-    HttpError::new(kind, std::io::Error::other(anyhow::Error::new(error).root_cause().to_string()))
+    HttpError::new(kind, std::io::Error::other(crate::outbound::root_cause(error)))
 }

@@ -14,7 +14,7 @@ digest=$(echo '@DIGESTS@' | sed -n "s/^$architecture //p")
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 chmod 755 "$folder"
-curl -gfsS --retry 3 --max-time 600 -o "$folder/agent.deb" "http://@ADDRESS@/agent/$architecture"
+curl -gfsS --retry 9 --max-time 600 -o "$folder/agent.deb" "http://@ADDRESS@/agent/$architecture"
 [ "$(sha256sum <"$folder/agent.deb")" = "$digest  -" ] || fail "the package is not the one that the control plane holds"
 
 export DEBIAN_FRONTEND=noninteractive

@@ -58,7 +58,7 @@ impl Installer {
             r#"{{ printf %s "$s" | sha256sum | grep -q {digest} || ! echo 'The script has changed; ask for a new line.'; }}"#
         );
         Ok(format!(
-            r#"s=$(curl -gfsS 'http://{address}/install.sh') && {check} && sh -c "$s" install {token}"#
+            r#"s=$(curl -gfsS --retry 9 -m 60 'http://{address}/install.sh') && {check} && sh -c "$s" install {token}"#
         )
         .into())
     }

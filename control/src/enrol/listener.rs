@@ -65,6 +65,10 @@ impl Listener {
             if let Ok(_turn) = self.downloads.try_acquire() {
                 let router = self.issuer.context.installer.clone().router();
                 let _ = timeout(DOWNLOAD_DEADLINE, http::answer(stream, router)).await;
+            } else {
+                let busy =
+                    Router::new().fallback(async || Error::Busy("Too many servers are installing.".into()));
+                let _ = timeout(HANDSHAKE_DEADLINE, http::answer(stream, busy)).await;
             }
             return;
         }

@@ -100,7 +100,7 @@ pub async fn redeem(
     Ok(vouched)
 }
 
-/// An administrator chose the provider, so it may be on any network.
+/// An administrator chose the provider, so it may be on any network, or behind the machine's HTTPS proxy.
 fn client(provider: &Provider) -> reqwest::Result<reqwest::Client> {
     let client = reqwest::Client::builder()
         .user_agent("coolmesh")

@@ -25,7 +25,10 @@ impl FromStr for Frequency {
     fn from_str(text: &str) -> Result<Self, String> {
         let word = WORDS.into_iter().find(|(word, _)| text.eq_ignore_ascii_case(word));
         let pattern = word.map_or(text, |(_, pattern)| pattern);
-        let cron = CronParser::new().parse(&pattern[..pattern.floor_char_boundary(256)]);
+        if pattern.len() > 256 {
+            return Err("give at most 256 bytes".into());
+        }
+        let cron = CronParser::new().parse(pattern);
         cron.map(Self).map_err(|error| format!("give a cron expression such as \"30 2 * * 1-5\" ({error})"))
     }
 }
@@ -79,6 +82,7 @@ mod tests {
 
     #[test]
     fn what_can_never_come_is_found_out() {
+        assert!(format!("0 0 * * {}2", "1,".repeat(130)).parse::<Frequency>().is_err());
         assert!("61 * * * *".parse::<Frequency>().is_err() && "../etc/passwd".parse::<Zone>().is_err());
         let never: Frequency = "0 0 30 2 *".parse().unwrap();
         assert_eq!(never.next_after(Timestamp::now(), &"UTC".parse().unwrap()), None);

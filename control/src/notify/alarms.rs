@@ -128,27 +128,32 @@ async fn backups(tx: &mut Tx) -> Result<Vec<Condition>> {
     Ok(tx.every_backup_schedule().await?.into_iter().filter_map(condition).collect())
 }
 
-/// Of those that a domain is served with.
+/// Of those that a domain is served with, the installation's own included.
 async fn certificates(tx: &mut Tx) -> Result<Vec<Condition>> {
-    let (domains, mut conditions) = (tx.secure_domains().await?, Vec::new());
+    let of_apps =
+        tx.secure_domains().await?.into_iter().map(|it| (it.team_id, it.name, it.cluster_uuid.to_string()));
+    let own = tx.own_domain().await?.map(|(team, name)| (team, name, "own".into()));
+    let (domains, mut conditions) = (Vec::from_iter(of_apps.chain(own)), Vec::new());
     if domains.is_empty() {
         return Ok(conditions);
     }
     let certificates = tx.certificates().await?;
-    for domain in domains {
-        let Some(certificate) = certificates.of(domain.team_id, &domain.name) else { continue };
+    for (team, domain, place) in domains {
+        let Some(certificate) = certificates.of(team, &domain) else { continue };
         let (from, until) = (certificate.coverage.not_before, certificate.coverage.not_after);
         let life = Duration::from_millis((until.0 - from.0).unsigned_abs());
         if until.remaining() < EXPIRY_WARNING.min(life / 6) {
-            let app = tx.applications_at(domain.team_id, &domain.name).await?.into_iter().next();
-            let message = format!("The certificate of {} expires at {}", domain.name, until.rfc3339());
-            conditions.extend(app.map(|app| Condition {
-                name: format!("expiring {} {} {}", certificate.uuid, domain.name, domain.cluster_uuid),
+            let app = tx.applications_at(team, &domain).await?.into_iter().next();
+            let message = format!("The certificate of {domain} expires at {}", until.rfc3339());
+            conditions.push(Condition {
+                name: format!("expiring {} {domain} {place}", certificate.uuid),
                 holds: Some(true),
-                team: domain.team_id,
-                resource: (app.uuid.to_string(), app.name),
+                team,
+                resource: app.map_or((certificate.uuid.to_string(), domain.to_string()), |app| {
+                    (app.uuid.to_string(), app.name)
+                }),
                 news: [Some(("certificate.expiring", message)), None],
-            }));
+            });
         }
     }
     Ok(conditions)

@@ -4,14 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Server, Tx};
+use super::Tx;
 use crate::{api::types::Holdings, clock::Timestamp, error::Result, ids::TeamId};
 
 impl Tx {
-    pub async fn all_joined_servers(&mut self) -> Result<Vec<Server>> {
-        self.all("SELECT * FROM servers WHERE removed_at IS NULL AND subnet IS NOT NULL", &[]).await
-    }
-
     pub async fn deployments_by_state(&mut self) -> Result<BTreeMap<String, i64>> {
         self.tally(
             "SELECT state AS name, COUNT(*) AS n FROM deployments WHERE finished_at IS NULL GROUP BY state",

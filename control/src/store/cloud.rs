@@ -94,10 +94,9 @@ impl Tx {
         self.first("SELECT * FROM cloud_machines WHERE uuid = $1", &[uuid]).await
     }
 
-    /// Of every team.
+    /// Of every team. In no order, so that those which are stuck cannot keep the rest from their turn.
     pub async fn unsettled_machines(&mut self) -> Result<Vec<HostId>> {
-        let sql =
-            "SELECT uuid AS n FROM cloud_machines WHERE phase NOT IN ($1, $2) OR fate_json <> $3 ORDER BY id";
+        let sql = "SELECT uuid AS n FROM cloud_machines WHERE phase NOT IN ($1, $2) OR fate_json <> $3 ORDER BY RANDOM()";
         self.column(sql, &[&CloudPhase::Ready, &CloudPhase::Failed, &json(&Fate::Keep)]).await
     }
 

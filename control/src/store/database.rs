@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use coolmesh_schema::secret::Secret;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::{
     AnyConnection, AnyPool, Connection, SqlSafeStr,
     any::AnyPoolOptions,
@@ -91,11 +92,8 @@ impl fmt::Display for Location {
 
 async fn sqlite(path: &Path) -> anyhow::Result<AnyPool> {
     let path = std::path::absolute(path)?;
-    let escape = |b: u8| match b {
-        b'/' | b'.' | b'0'..=b'9' | b'a'..=b'z' => char::from(b).to_string(),
-        _ => format!("%{b:02X}"),
-    };
-    let path: String = path.to_str().context("its path is not UTF-8")?.bytes().map(escape).collect();
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.');
+    let path = utf8_percent_encode(path.to_str().context("its path is not UTF-8")?, ESCAPED).to_string();
     let pool =
         AnyPoolOptions::new().max_connections(4).acquire_timeout(PATIENCE).after_connect(|connection, _| {
             Box::pin(async move {

@@ -104,11 +104,12 @@ impl Tx {
         Ok(())
     }
 
-    /// The volumes on it that still have an owner, in words.
+    /// The volumes on it that still have an owner, in words. A cloud server's disk goes with it, so there all count.
     pub async fn data_on(&mut self, server: &super::Server) -> Result<Vec<String>> {
         let volumes: Vec<Volume> =
             self.all(select!("WHERE v.server_uuid = $1 AND v.is_doomed = 0"), &[&server.uuid]).await?;
-        let describe = |volume: Volume| match volume.application_name? {
+        let nobody = self.any_machine(&server.uuid).await?.map(|_| "a deleted application".to_owned());
+        let describe = |volume: Volume| match volume.application_name.or(nobody.clone())? {
             owner if volume.team_id == server.team_id => {
                 Some(format!("{} of {owner} ({})", volume.name, volume.uuid))
             }

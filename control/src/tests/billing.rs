@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
+    time::timeout,
 };
 
-use super::harness::{Plane, asset, client, column, eventually, read, text, tool};
+use super::harness::{PATIENCE, Plane, asset, client, column, eventually, read, text, tool};
 use crate::clock::Timestamp;
 
 const SECRET: &str = "whsec_canary";
@@ -27,8 +28,11 @@ impl Shop {
         let mut python = Command::new(tool("python/bin/python"));
         python.arg(asset("stripe_stand_in.py")).stdout(Stdio::piped()).kill_on_drop(true);
         let mut process = python.spawn().expect("this needs localstripe, which `make test` installs");
-        let stripe =
-            BufReader::new(process.stdout.as_mut().unwrap()).lines().next_line().await.unwrap().unwrap();
+        let stripe = timeout(PATIENCE, BufReader::new(process.stdout.as_mut().unwrap()).lines().next_line())
+            .await
+            .unwrap()
+            .unwrap()
+            .unwrap();
         let mut plane = Plane::new().await;
         plane.options.endpoints.stripe = stripe.clone();
         plane.restart().await;
@@ -184,7 +188,7 @@ async fn webhooks_that_are_lost_repeated_reversed_or_forged_leave_what_stripe_ha
     let page = shop.checkout("small").await;
     eventually("the checkout's own reading is over", is_read).await;
     let subscription = pay(&page, "visa").await.1;
-    shop.plane.sql("UPDATE customers SET due_at = 1").await;
+    shop.plane.sql("UPDATE customers SET due_at = 1, notices = notices + 1").await;
     shop.becomes("active").await;
 
     shop.at_stripe(&format!("DELETE /v1/subscriptions/{}", text(&subscription["id"])), json!({})).await;
@@ -210,7 +214,7 @@ async fn a_team_stays_paid_while_stripe_is_away() {
     pay(&shop.checkout("small").await, "visa").await;
     shop.becomes("active").await;
     shop.process.kill().await.unwrap();
-    shop.plane.sql("UPDATE customers SET due_at = 1").await;
+    shop.plane.sql("UPDATE customers SET due_at = 1, notices = notices + 1").await;
     eventually("the reading is put off", async || shop.is_read().await).await;
     shop.plane.ok("POST /servers", "").await;
     assert!(

@@ -106,9 +106,11 @@ async fn a_server_that_holds_data_is_destroyed_only_by_force() {
     let plane = Plane::new().await;
     let uuid = order(&plane, "hetzner", "rented", "small").await.1;
     join(&plane, &uuid).await;
-    plane.deploy(json!({"replicas": 1, "volumes": "data:/data"})).await;
-    let (status, answer) = plane.send(&format!("DELETE /cloud/servers/{uuid}"), "").await;
-    assert!(status == 400 && text(&answer["message"]).contains("holds data"), "{answer}");
+    let app = plane.deploy(json!({"replicas": 1, "volumes": "data:/data"})).await.application_uuid;
+    let refusal = async || text(&plane.send(&format!("DELETE /cloud/servers/{uuid}"), "").await.1["message"]);
+    assert!(refusal().await.contains("holds data: data of web"));
+    plane.ok(&format!("DELETE /applications/{app}?delete_volumes=false"), "").await;
+    assert!(refusal().await.contains("holds data: data of a deleted application"));
     destroy(&plane, &format!("{uuid}?force=true")).await;
 }
 

@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// For conditions that should hold at once, on a machine that may be busy.
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 const NOBODY: &str = "http://127.0.0.1:9";
 pub const CANARY: &str = "canary-pw$rest-日本";
 
@@ -248,8 +248,12 @@ impl Plane {
     /// Waits until the list at `path` has a row that fits, and gives it.
     pub async fn finds(&self, path: &str, fits: impl Fn(&Value) -> bool) -> Value {
         let find = async || self.get(path).await.as_array().unwrap().iter().find(|row| fits(row)).cloned();
-        eventually(&format!("{path} has the row"), async || find().await.is_some()).await;
-        find().await.unwrap()
+        let found = std::cell::OnceCell::new();
+        eventually(&format!("{path} has the row"), async || {
+            find().await.is_some_and(|row| found.set(row).is_ok())
+        })
+        .await;
+        found.into_inner().unwrap()
     }
 
     pub async fn send(&self, route: &str, body: impl ToString) -> (u16, Value) {

@@ -59,5 +59,9 @@ async fn no_other_team_can_take_the_installations_domain() {
     let app = json!({"name": "web", "docker_registry_image_name": "web", "ports_exposes": "80", "domains": "own.test/.well-known"});
     let refused = plane.send_as(&plane.other_team().await, "POST /applications/apply", &app).await;
     assert_eq!(refused, (409, json!({"message": "own.test is the installation's own domain."})));
-    plane.ok("POST /applications/apply", app).await;
+    let own = text(&plane.ok("POST /applications/apply", app).await["uuid"]);
+    assert_eq!(
+        plane.get(&format!("/applications/{own}/webhook")).await["url"],
+        format!("https://own.test/webhooks/{own}")
+    );
 }

@@ -214,10 +214,13 @@ impl Registry {
     /// Records what the runtime sees of a container. When it is gone, so are its endpoints.
     pub async fn observe(&self, name: &ContainerName, seen: Option<Observed>) -> Result<Position> {
         let mut state = self.state.lock().await;
-        let before = state.containers.remove(name);
         let mut changes = Vec::new();
         if seen.is_none()
-            || before.as_ref().zip(seen.as_ref()).is_some_and(|((old, _), new)| old.fact.id != new.fact.id)
+            || state
+                .containers
+                .get(name)
+                .zip(seen.as_ref())
+                .is_some_and(|((old, _), new)| old.fact.id != new.fact.id)
         {
             let forget = |all: &mut BTreeMap<EndpointId, Tracked>| {
                 let gone =
@@ -226,6 +229,8 @@ impl Registry {
             };
             changes = state.tracked.update(forget).await?;
         }
+        // Only now, so that after a failed write the next look still finds it replaced.
+        let before = state.containers.remove(name);
         match seen {
             Some(seen) => {
                 let probe = self.probe_for(&seen, before);

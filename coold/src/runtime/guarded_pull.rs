@@ -60,7 +60,10 @@ pub async fn applies(image: &ImageRef, egress: &Egress) -> Result<bool> {
         return Ok(true);
     }
     // A host behind a proxy may resolve no outside name.
-    for address in lookup_host((host, port)).await.into_iter().flatten() {
+    let found = timeout(CONNECT_LIMIT, lookup_host((host, port)))
+        .await
+        .context("the registry's name was not looked up in time")?;
+    for address in found.into_iter().flatten() {
         egress.check(address.ip()).map_err(refusal)?;
     }
     Ok(false)

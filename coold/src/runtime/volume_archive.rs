@@ -71,6 +71,9 @@ impl Volumes {
         fs::DirBuilder::new().mode(0o755).create(&staging)?;
         let imported = async {
             let archived = call.unless_cancelled(unpack(&staging, call)).await?;
+            // This is slow, so it comes before the last look for a container that has started.
+            let written = fs::File::open(&staging)?;
+            spawn_blocking(move || nix::unistd::syncfs(written)).await??;
             self.require_rest(name).await?;
             let (new, old) = (staging.clone(), folder.clone());
             spawn_blocking(move || swap(&new, &old)).await??;
@@ -152,7 +155,6 @@ async fn unpack(folder: &Path, call: &Call) -> Result<Archived> {
 
 /// After a power cut, the volume has either all of its old files or all of its new ones.
 fn swap(new: &Path, old: &Path) -> Result<()> {
-    nix::unistd::syncfs(fs::File::open(new)?)?;
     renameat2(AT_FDCWD, new, AT_FDCWD, old, RenameFlags::RENAME_EXCHANGE)?;
     Ok(fs::File::open(old.join(".."))?.sync_all()?)
 }

@@ -79,10 +79,16 @@ fn read<P: Primitive + Validate>(json: &[u8]) -> Result<P, CommandError> {
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json))
         .map_err(|error| FieldError {
             field: if error.path().iter().len() == 0 { String::new() } else { error.path().to_string() },
-            problem: error.into_inner().to_string(),
+            problem: without_value(error.into_inner().to_string()),
         })
         .and_then(|request: P| request.validate().map(|()| request))
         .map_err(|error| CommandError::Field { verb: P::VERB, error })
+}
+
+/// serde quotes a value of the wrong type, which may be a secret.
+fn without_value(problem: String) -> String {
+    let wanted = problem.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected "));
+    wanted.map(|(_, wanted)| format!("invalid type: expected {wanted}")).unwrap_or(problem)
 }
 
 /// Whether a primitive alters the host.
@@ -267,6 +273,8 @@ mod tests {
 
     #[test]
     fn errors_name_the_verb_and_the_field() {
+        let problem = parse(json!({"type": "containers.create", "env": "A=canary"})).err().unwrap();
+        assert!(problem.contains("env") && !problem.contains("canary"), "{problem}");
         assert_eq!(parse(json!({"type": "host.reboot"})).unwrap_err(), r#"unknown verb "host.reboot""#);
         assert!(parse(json!({"type": "images.pull"})).unwrap_err().contains("missing field `reference`"));
         let error =

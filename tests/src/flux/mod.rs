@@ -12,6 +12,7 @@ use coolmesh_schema::{
     names::HostId,
     primitives::Primitive,
 };
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 pub use self::{
@@ -99,11 +100,8 @@ impl Pending {
 
 /// A request id may be any text.
 fn request_path(request_id: &str) -> String {
-    let escaped = request_id.bytes().map(|byte| match byte {
-        b'-' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    });
-    format!("{REQUESTS_PATH}/{}", escaped.collect::<String>())
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
+    format!("{REQUESTS_PATH}/{}", utf8_percent_encode(request_id, ESCAPED))
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! `billing`.
 
 use coolmesh_control::api::types::{Billing, BillingPlan, StripePage};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
 use crate::{
@@ -69,7 +70,7 @@ pub async fn run(command: Option<Command>, context: &Context) -> anyhow::Result<
             console.result(&saved, |_| "Saved.".into());
         }
         Command::DeletePlan { name } => {
-            let name = String::from_iter(name.bytes().map(|byte| format!("%{byte:02X}")));
+            let name = utf8_percent_encode(&name, NON_ALPHANUMERIC);
             console.message(&client.delete(&format!("/installation/plans/{name}")).await?);
         }
     }

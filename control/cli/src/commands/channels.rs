@@ -1,6 +1,6 @@
 //! `channels`.
 
-use coolmesh_control::api::types::Channel;
+use coolmesh_control::api::types::{Channel, Topic};
 use serde_json::{Value, json};
 
 use super::find;
@@ -10,15 +10,9 @@ use crate::{
     text::{self, Cell, Tone},
 };
 
-const TOPICS: [&str; 7] = [
-    "deployment_succeeded",
-    "deployment_failed",
-    "server_lost",
-    "crash_loop",
-    "disk_full",
-    "certificate_expiring",
-    "schedule_failed",
-];
+fn topics() -> Vec<&'static str> {
+    [Topic::DeploymentSucceeded].into_iter().chain(Topic::PROBLEMS).map(Topic::name).collect()
+}
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -51,7 +45,7 @@ pub enum Command {
 pub struct Settings {
     name: String,
     /// What it is told of [default: all but deployment_succeeded]
-    #[arg(long, value_delimiter = ',', value_parser = TOPICS)]
+    #[arg(long, value_delimiter = ',', value_parser = topics())]
     topics: Option<Vec<String>>,
     /// For email: the recipients, with commas between
     #[arg(long, value_name = "EMAILS")]

@@ -83,7 +83,7 @@ pub async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::Set { owner, settings, env_file, build, literal } => {
             let variables = dotenv::gather(&env_file, &settings, &|name| std::env::var(name).ok())?;
             let data = variables.iter().map(|(key, value)| {
-                json!({"key": key, "value": value, "is_preview": owner.preview.then_some(true), "is_literal": literal, "is_buildtime": build.then_some(true)})
+                json!({"key": key, "value": value, "is_preview": owner.preview.then_some(true), "is_literal": literal.then_some(true), "is_buildtime": build.then_some(true)})
             });
             let path = format!("{}/bulk", owner.path(&client).await?);
             client.patch::<serde_json::Value>(&path, &json!({"data": Vec::from_iter(data)})).await?;

@@ -49,7 +49,9 @@ pub async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
             return Ok(());
         }
     };
-    let url = format!("{}{}", client.login.urls().next().unwrap_or_default(), hook.path);
+    let url = hook
+        .url
+        .unwrap_or_else(|| format!("{}{}", client.login.urls().next().unwrap_or_default(), hook.path));
     console.result(&json!({"url": url, "secret": hook.secret}), |palette| {
         palette.fields([("URL", Cell::plain(&url)), ("Secret", Cell::plain(hook.secret.expose()))])
     });

@@ -157,6 +157,12 @@ impl Field {
         &self.initial
     }
 
+    /// The hidden field with the [`digest`] of what the browser was shown. Without it, a tab that had been
+    /// left open would undo whatever had been changed elsewhere.
+    pub(super) fn witness(&self) -> String {
+        format!("_was.{}", self.name)
+    }
+
     /// In the form that [`Self::initial`] has. A browser sends each line break as CR LF.
     pub(super) fn typed(&self, typed: &Typed) -> String {
         Vec::from_iter(typed.all(self.name)).join("\n").replace("\r\n", "\n")
@@ -167,7 +173,7 @@ impl Field {
         let applies = |(field, values): (_, &str)| values.split(' ').any(|value| value == typed.one(field));
         let text = self.typed(typed);
         let is_idle = match self.kind {
-            _ if is_change => text == self.initial,
+            _ if is_change => text == self.initial || typed.one(&self.witness()) == digest(&text),
             Kind::Check | Kind::Checks(_) => false,
             _ => text.is_empty(),
         };
@@ -194,4 +200,9 @@ impl Field {
 
 fn choices_of(choices: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> Choices {
     choices.into_iter().map(|(value, label)| (value.to_string(), label.to_string())).collect()
+}
+
+pub(super) fn digest(text: &str) -> String {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(text).to_string()
 }

@@ -3,7 +3,10 @@
 use axum::http::{Method, StatusCode};
 use maud::{Markup, html};
 
-use super::{Field, Form, Typed, Weight, field::Kind};
+use super::{
+    Field, Form, Typed, Weight,
+    field::{Kind, digest},
+};
 use crate::{
     api::Refusal,
     context::Cx,
@@ -106,6 +109,10 @@ impl Cx {
         html! {
             form.whole method="post" action=(self.url()) id=(form.id) data-refused[refused.is_some()] {
                 (self.hidden(form))
+                @for field in form.fields.iter().filter(|_| form.method == Method::PATCH) {
+                    @let (name, now) = (field.witness(), digest(field.initial()));
+                    input type="hidden" name=(name) value=(refused.map_or(&*now, |(typed, _)| typed.one(&name)));
+                }
                 @if let Some(text) = &form.text { p.lead { (text) } }
                 @if let Some(refusal) = refusal { (summary(&form.fields, refusal)) }
                 @if !form.fields.is_empty() {

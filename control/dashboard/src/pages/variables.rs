@@ -106,7 +106,7 @@ fn row(cx: &Cx, owner: &Owner, path: &str, variable: &EnvironmentVariable) -> Ve
     let reveal = Form::new(Method::GET, reveal, "Reveal", list)
         .showing_answer()
         .offered(owner.may_reveal && !variable.is_shown_once && shown.is_none());
-    let value = Field::area("value", "New value").always();
+    let value = Field::area("value", "New value").always().required();
     let replace = Form::new(Method::PATCH, format!("edit-{uuid}"), "Edit", format!("{path}/bulk"))
         .title(format!("Edit {key}"))
         .text("The value that you give replaces the one that it has.")
@@ -114,6 +114,10 @@ fn row(cx: &Cx, owner: &Owner, path: &str, variable: &EnvironmentVariable) -> Ve
         .values(&json!({"is_buildtime": variable.is_buildtime, "is_literal": variable.is_literal, "is_shown_once": variable.is_shown_once}))
         .fixed(json!({"key": key, "is_preview": variable.is_preview.then_some(true)}))
         .reshaped(|body| {
+            // The box is empty unless the value was revealed, and must not wipe it.
+            if body["value"] == "" {
+                return Err(Refusal::invalid("value", "give it again, even to change only a flag"));
+            }
             *body = Body::from_iter([("data".into(), json!([body])), ("reveal".into(), false.into())]);
             Ok(())
         })

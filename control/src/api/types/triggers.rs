@@ -10,6 +10,8 @@ use super::{DeploymentId, RunId, ScheduleId};
 pub struct Webhook {
     /// From the root of the API's address.
     pub path: String,
+    /// The same at the public URL, if there is one.
+    pub url: Option<String>,
     #[schema(value_type = String)]
     pub secret: Secret,
 }

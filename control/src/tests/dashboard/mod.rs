@@ -167,3 +167,24 @@ async fn a_stream_sends_what_changes_and_ends_with_its_session() {
     hear("event: reload").await;
     assert_eq!(stream.chunk().await.unwrap(), None);
 }
+
+#[tokio::test]
+async fn a_form_neither_undoes_a_change_made_elsewhere_nor_wipes_a_hidden_value() {
+    let plane = Plane::new().await;
+    let app = plane
+        .deploy(json!({"replicas": 1, "server_uuid": plane.add_host("one", "eu").await}))
+        .await
+        .application_uuid;
+    let tab = Tab::new(&plane, &plane.person("owner", Some(Access::of(Role::Owner))).await.1);
+    let stale = tab.get("/team/settings").await;
+    plane.ok("PATCH /team", json!({"name": "theirs"})).await;
+    assert_eq!(tab.send("/team/settings", &stale, "general", &[("description", "mine")]).await.status, 303);
+    let team = plane.get("/team").await;
+    assert_eq!([&team["name"], &team["description"]], ["theirs", "mine"]);
+
+    let (path, before) =
+        (format!("/apps/{app}/variables"), plane.get(&format!("/applications/{app}/envs")).await);
+    let form = format!("edit-{}", column(&before, "uuid")[0]);
+    assert_eq!(tab.send(&path, &tab.get(&path).await, &form, &[("is_buildtime", "on")]).await.status, 422);
+    assert_eq!(plane.get(&format!("/applications/{app}/envs")).await, before);
+}

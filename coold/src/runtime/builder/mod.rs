@@ -68,7 +68,7 @@ impl Builder {
         containers: Arc<Containers>,
     ) -> Result<Self> {
         data_dir::remove(&folder.join("work"))?;
-        for left in containers.list().await?.into_iter().filter(|it| it.name.as_str().starts_with(HOLDER)) {
+        for left in containers.list().await?.into_iter().filter(|it| is_holder(it.name.as_str())) {
             optional(containers.delete(&ContainersDelete { id: left.name, force: true }).await)?;
         }
         Ok(Self {
@@ -188,4 +188,14 @@ async fn disk_is_nearly_full(folder: &Path) {
 
 async fn remove(folder: PathBuf) -> Result<()> {
     tokio::task::spawn_blocking(move || data_dir::remove(&folder)).await?
+}
+
+/// A user's container may begin as these do.
+fn is_holder(name: &str) -> bool {
+    name.strip_prefix(HOLDER).is_some_and(|slot| slot.parse::<u8>().is_ok())
+}
+
+#[test]
+fn a_users_container_is_not_taken_for_a_builds() {
+    assert_eq!(["coolmesh-build-0", "coolmesh-build-docs-12345678-0"].map(is_holder), [true, false]);
 }

@@ -10,6 +10,7 @@ use anyhow::Result;
 use coolmesh_schema::names::ContainerName;
 
 use super::Containers;
+use crate::runtime::leases::Resume;
 
 /// So many restarts in a row are a crash loop.
 const TOLERATED: u32 = 5;
@@ -78,7 +79,7 @@ impl Containers {
         });
     }
 
-    /// Its lease still says that it should run, so a coold that starts meanwhile starts it too.
+    /// Its lease says that it should run, so a coold that starts meanwhile starts it too.
     async fn rest(&self, name: &ContainerName, rest: Duration) -> Result<()> {
         let (found, turns) = self.take_turn(name).await?;
         if !self.crashes.lock().is_resting(name) {
@@ -86,6 +87,7 @@ impl Containers {
         }
         anyhow::ensure!(!found.is_at_rest(), "it has been stopped");
         tracing::warn!(container = %name, "it keeps exiting; its next start is in {} s", rest.as_secs());
+        self.set_resume(name, Resume::Yes).await?;
         self.conclude(name, self.halt(&found, 1).await).await?;
         drop(turns);
         tokio::time::sleep(rest).await;

@@ -112,7 +112,7 @@ impl Containers {
         }
     }
 
-    async fn set_resume(&self, name: &ContainerName, resume: Resume) -> Result<Resume> {
+    pub(super) async fn set_resume(&self, name: &ContainerName, resume: Resume) -> Result<Resume> {
         self.leases.lock().await.update(|leases| leases.set_resume(name, resume)).await
     }
 

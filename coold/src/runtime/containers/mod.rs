@@ -11,7 +11,7 @@ mod facts;
 mod files;
 mod health;
 mod lifecycle;
-mod ports;
+pub(super) mod ports;
 mod session;
 mod usage;
 

@@ -53,10 +53,20 @@ impl Container {
     pub async fn run(&self, apply: &IngressApply, admin: &Admin) -> Result<Written> {
         if !self.is_current(apply).await? {
             let image = image::obtain(&self.images.podman, &self.image).await?;
+            let request = self.request(image, apply)?;
+            self.await_new_ports(&request).await?;
             self.remove().await?;
-            self.containers.create_with(&self.request(image, apply)?, self.mounts()).await?;
+            self.containers.create_with(&request, self.mounts()).await?;
         }
         self.start(admin).await
+    }
+
+    /// So that a Caddy which serves is not removed for one that cannot start.
+    async fn await_new_ports(&self, request: &ContainersCreate) -> Result<()> {
+        let Some(found) = self.containers.find(&ContainerName::ingress()).await? else { return Ok(()) };
+        let mut new = request.ports.clone();
+        new.retain(|port| found.record.ports.iter().all(|held| held.host_port != port.host_port));
+        Ok(crate::runtime::containers::ports::await_free(&new).await?)
     }
 
     /// Starts it as it is.

@@ -41,7 +41,7 @@ impl TryFrom<String> for NamespaceMode {
     fn try_from(text: String) -> Result<Self, InvalidName> {
         match text.split_once(':').map_or(&*text, |(kind, _)| kind) {
             "" | "private" | "bridge" if !text.contains(':') => Ok(Self::Own),
-            "host" => Ok(Self::Host),
+            "host" if !text.contains(':') => Ok(Self::Host),
             "container" | "ns" => Ok(Self::Foreign),
             _ => Err(InvalidName::new("mode", &text, "give private, bridge or host")),
         }

@@ -246,7 +246,7 @@ checked_string!(
     |text| text.len() <= 128 && text.splitn(2, ':').all(is_word)
 );
 
-fn is_word(text: &str) -> bool {
+pub(super) fn is_word(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
 }
 

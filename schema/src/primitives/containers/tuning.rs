@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Capability, ContainerPath, FieldError, User, Validate, is_default, require};
+use super::{Capability, ContainerPath, FieldError, User, Validate, create::is_word, is_default, require};
 use crate::checked_string;
 
 const MAX_ENTRIES: usize = 256;
@@ -75,7 +75,7 @@ pub enum Confinement {
 
 checked_string!(Hostname, "host name", "use 1 to 64 letters, digits, '.', '_' or '-'", |text| text.len()
     <= 64
-    && is_name(text));
+    && is_word(text));
 checked_string!(
     /// A line of the container's `/etc/hosts`.
     ExtraHost,
@@ -83,7 +83,7 @@ checked_string!(
     "write name:address, name:host-gateway or name:self",
     |text| text.split_once(':').is_some_and(|(name, address)| {
         name.len() <= 253
-            && is_name(name)
+            && is_word(name)
             && (matches!(address, "host-gateway" | "self") || address.parse::<IpAddr>().is_ok())
     })
 );
@@ -109,16 +109,12 @@ checked_string!(
     "sysctl",
     "a container has only net.*, fs.mqueue.*, kernel.shm*, kernel.msg* and kernel.sem to itself",
     |text| text.len() <= 128
-        && is_name(text)
+        && is_word(text)
         && ["net.", "fs.mqueue.", "kernel.shm", "kernel.msg", "kernel.sem"].iter().any(|it| text.starts_with(it))
 );
 checked_string!(Signal, "signal", "give a name such as SIGINT, or a number from 1 to 64", |text| {
     signal_number(text).is_some()
 });
-
-fn is_name(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
-}
 
 fn signal_number(text: &str) -> Option<u8> {
     let text = text.to_ascii_uppercase();

@@ -100,7 +100,7 @@ impl Archive {
             ]);
             whole.update(own.finalize());
         }
-        Ok(whole.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+        Ok(hex::encode(whole.finalize()))
     }
 }
 

@@ -62,7 +62,7 @@ fn webhook(cx: &Cx, app: &App) -> Markup {
     let body = html! {
         div.padded {
             p.lead { "Add it to the repository on GitHub, GitLab, Gitea or Bitbucket, for pushes and pull requests." }
-            @if let Some(webhook) = shown { (ui::own_url(&webhook.path)) (ui::copyable(webhook.secret.expose())) }
+            @if let Some(webhook) = shown { (webhook.url.as_deref().map_or_else(|| ui::own_url(&webhook.path), ui::copyable)) (ui::copyable(webhook.secret.expose())) }
         }
     };
     card("Webhook", html! { (cx.dialog(rotate)) (cx.button(reveal)) }, body)

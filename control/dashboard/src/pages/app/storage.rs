@@ -90,7 +90,7 @@ fn volume_table(cx: &Cx, app: &App, volumes: &[Volume], servers: &[Server]) -> M
         );
         let shift = Form::post(format!("move-{}", it.uuid), "Move", format!("/volumes/{}/move", it.uuid))
             .title(format!("Move {}", it.name))
-            .text("The application is stopped while its data is copied, and then starts on the other server.")
+            .text("Stop the application first, and start it again once the data is in place.")
             .fields([Field::select("server_uuid", "To", others.iter().map(|it| (&it.uuid, &it.name)))])
             .then_to_made(format!("{}?transfer=", cx.visit.path))
             .offered(!others.is_empty() && app.may(cx, Need::Deploy));

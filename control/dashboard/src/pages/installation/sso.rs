@@ -23,7 +23,7 @@ fn client() -> [Field; 4] {
         Field::text("client_id", "Client id").required(),
         Field::new_password("client_secret", "Client secret"),
         Field::text("groups_claim", "Claim that holds the groups").example("groups").extra(),
-        Field::lines("scopes", "More scopes").extra(),
+        Field::lines("scopes", "More scopes").extra().always(),
     ]
 }
 
