@@ -39,7 +39,7 @@ test:
 	@scripts/test-tools "$(COOLMESH_TEST_TOOLS)"
 	@scripts/conda-tools "$(COOLMESH_TEST_TOOLS)/conda" seaweedfs age
 	$(CARGO_TEST) -- $(TEST)
-	COOLMESH_TEST_DATABASE=postgres $(CARGO_TEST) --lib -- $(or $(TEST),tests::store:: tests::api:: tests::audit:: tests::people:: tests::conventions:: tests::stacks:: tests::databases:: tests::insight:: tests::billing:: tests::cloud:: tests::operating::)
+	COOLMESH_TEST_DATABASE=postgres $(CARGO_TEST) --lib -- $(or $(TEST),tests::store:: tests::api:: tests::audit:: tests::people:: tests::stacks:: tests::databases:: tests::insight:: tests::billing:: tests::cloud:: tests::operating::)
 
 # What a release takes besides: its packages under systemd on bare hosts, and `cargo install`.
 test-release: dist
