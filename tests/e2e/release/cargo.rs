@@ -17,7 +17,8 @@ fn cargo_install_gives_programs_that_deploy_an_app_on_a_bare_host() -> Result<()
     let outside = tempfile::tempdir_in("/tmp")?;
     // It builds while other tests have their turns, on the CPU that their hosts leave.
     // Other people's crates are copied from this build, as compiling them again would prove nothing.
-    let script = r#"mkdir -p "$0/debug/deps"; cp -an "$1/build" "$1/.fingerprint" "$0/debug"
+    // An earlier run's own crates would pass for fresh beside the copied fingerprints, so the folder starts empty.
+    let script = r#"rm -rf "$0"; mkdir -p "$0/debug/deps"; cp -an "$1/build" "$1/.fingerprint" "$0/debug"
         find "$1/deps" -name 'lib*' ! -name 'libcoolmesh*' -exec cp -ant "$0/debug/deps" {} +; shift; exec cargo "$@""#;
     let (mut cargo, target) =
         (Command::new("nice"), Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("install"));
