@@ -15,8 +15,6 @@ use prometheus_client::{
 
 use crate::routing::{End, Load};
 
-pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 pub struct Metrics {

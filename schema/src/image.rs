@@ -101,9 +101,7 @@ fn is_path_component(text: &str) -> bool {
 }
 
 fn is_tag(text: &str) -> bool {
-    (1..=128).contains(&text.len())
-        && !text.starts_with(['.', '-'])
-        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
+    (1..=128).contains(&text.len()) && !text.starts_with(['.', '-']) && crate::names::is_word(text)
 }
 
 fn is_digest(text: &str) -> bool {

@@ -129,10 +129,13 @@ checked_string!(
 const PODMAN_NAME_RULE: &str =
     "use 1 to 128 letters, digits, '.', '_' or '-', starting with a letter or digit";
 
+/// One or more ASCII letters, digits, `.`, `_` or `-`.
+pub fn is_word(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
+}
+
 fn is_podman_name(text: &str) -> bool {
-    text.len() <= 128
-        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
+    text.len() <= 128 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) && is_word(text)
 }
 
 impl Namespace {

@@ -24,7 +24,7 @@ impl Keys {
     pub async fn get(&self, kid: Option<&str>) -> anyhow::Result<DecodingKey> {
         let Some(kid) = kid.filter(|kid| *kid != DEFAULT_KEY_ID) else { return read(&self.default).await };
         ensure!(
-            kid.len() <= 128 && kid.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b)),
+            kid.len() <= 128 && coolmesh_schema::names::is_word(kid),
             "its `kid` is not a plain file name"
         );
         let folder =

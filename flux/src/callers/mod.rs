@@ -24,11 +24,7 @@ use coolmesh_schema::envelope::{
     DISPATCH_PATH, HEALTH_PATH, REQUESTS_PATH, REVOKE_PATH, STREAM_PATH, STREAMS_PATH, Stream,
 };
 
-use crate::{
-    auth::Revocations,
-    metrics::{self, Metrics},
-    routing::Router,
-};
+use crate::{auth::Revocations, metrics::Metrics, routing::Router};
 
 const METRICS_PATH: &str = "/metrics";
 
@@ -66,5 +62,8 @@ async fn streams(State(api): Shared) -> Json<Vec<Stream>> {
 }
 
 async fn scrape(State(api): Shared) -> impl IntoResponse {
-    ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], api.metrics.render(&api.router.load(), api.revocations.count()))
+    (
+        [(CONTENT_TYPE, coolmesh_ops::OPEN_METRICS)],
+        api.metrics.render(&api.router.load(), api.revocations.count()),
+    )
 }

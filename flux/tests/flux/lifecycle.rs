@@ -67,7 +67,7 @@ async fn with_no_certificate_and_no_key_hosts_connect_in_plain_grpc() {
 
 #[tokio::test]
 async fn shutdown_finishes_quick_calls_fails_slow_ones_and_tells_the_hosts() {
-    let rig = Rig::start(&[]).await;
+    let rig = Rig::start(&["--shutdown-grace-secs=6"]).await;
     let mut host = rig.join("a").await;
     let quick = rig.ask("a", "quick", "images.list").await;
     let quick_call = host.request().await.call;

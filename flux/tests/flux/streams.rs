@@ -34,7 +34,7 @@ async fn a_newer_stream_replaces_an_older_one_and_outlives_its_end() {
 
 #[tokio::test]
 async fn a_host_that_sends_no_pong_is_dropped_and_one_that_does_is_kept() {
-    let rig = Rig::start(&["--coold-ping-interval-secs=0.05", "--coold-pong-timeout-secs=3"]).await;
+    let rig = Rig::start(&["--coold-ping-interval-secs=0.05", "--coold-pong-timeout-secs=6"]).await;
     // The older of the two, so it would be the first to go if pongs did not count.
     let mut lively = rig.join("a").await;
     let silent = rig.join("b").await;

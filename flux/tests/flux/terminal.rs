@@ -21,7 +21,7 @@ async fn received(host: &mut Host) -> (u64, Value) {
     (input.call, serde_json::from_slice(&input.json).unwrap())
 }
 
-/// As large as one input may be, which is also the whole window.
+/// As large as one input may be.
 fn largest() -> Value {
     json!({"stdin": "x".repeat(MAX_INPUT_BYTES - r#"{"stdin":""}"#.len())})
 }

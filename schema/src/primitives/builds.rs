@@ -104,7 +104,7 @@ checked_string!(
     |text| {
         (1..=128).contains(&text.len())
             && !text.starts_with(['.', '-'])
-            && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
+            && crate::names::is_word(text)
     }
 );
 

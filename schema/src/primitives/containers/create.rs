@@ -13,8 +13,9 @@ use super::{
 };
 use crate::{
     checked_string,
+    envelope::MAX_DISPATCH_BYTES,
     image::ImageRef,
-    names::{ContainerName, Namespace},
+    names::{ContainerName, Namespace, is_word},
 };
 
 /// Labels that start with this are coold's own.
@@ -23,6 +24,8 @@ pub const AGENT_LABEL_PREFIX: &str = "io.coolmesh.agent.";
 pub const MAX_LABEL_BYTES: usize = 4096;
 /// Of all of a container's inline files together.
 pub const MAX_FILE_BYTES: usize = 1 << 20;
+/// It leaves room for the envelope.
+const MAX_JSON_BYTES: usize = MAX_DISPATCH_BYTES - (16 << 10);
 /// Of ports, of mounts, of files, of devices and of capabilities.
 const MAX_ENTRIES: usize = 256;
 const LOG_FILE_BYTES: RangeInclusive<u64> = 64 << 10..=16 << 30;
@@ -108,9 +111,15 @@ impl ContainersCreate {
         Namespace::from_network_name(self.networks.first()?)
     }
 
-    /// What a host would find wrong with it, apart from what it denies.
+    /// What Flux or a host would find wrong with it, apart from what the host denies.
     pub fn check(&self) -> Result<(), FieldError> {
-        self.validate()
+        self.validate()?;
+        let fits = serde_json::to_vec(self).is_ok_and(|json| json.len() <= MAX_JSON_BYTES);
+        require(
+            fits,
+            "env",
+            &format!("with the files and the rest it may take {MAX_JSON_BYTES} bytes as JSON"),
+        )
     }
 
     /// The network `host` is another way to write that mode.
@@ -246,10 +255,6 @@ checked_string!(
     |text| text.len() <= 128 && text.splitn(2, ':').all(is_word)
 );
 
-pub(super) fn is_word(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
-}
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum RestartPolicy {
@@ -300,6 +305,15 @@ mod tests {
         assert_eq!(create(serde_json::to_value(&read).unwrap()).unwrap(), read);
         assert_eq!((read.files[0].mode.bits(), read.volumes[1].is_writable()), (0o400, false));
         assert!(read.ports[0].host_ip.address().is_loopback());
+    }
+
+    #[test]
+    fn one_that_flux_would_not_take_fails_its_check() {
+        let with = |count| {
+            create(json!({"env": Vec::from_iter((0..count).map(|n| format!("K{n}={}", "x".repeat(60_000))))}))
+        };
+        assert!(with(30).unwrap().check().is_ok());
+        assert!(with(40).unwrap().check().unwrap_err().to_string().contains("bytes as JSON"));
     }
 
     #[test]

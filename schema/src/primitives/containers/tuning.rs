@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Capability, ContainerPath, FieldError, User, Validate, create::is_word, is_default, require};
+use super::{Capability, ContainerPath, FieldError, User, Validate, is_default, require};
 use crate::checked_string;
+use crate::names::is_word;
 
 const MAX_ENTRIES: usize = 256;
 /// Each is at its number on Linux, less one.
