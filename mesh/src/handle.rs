@@ -170,10 +170,9 @@ impl Mesh {
 
     pub fn add_seeds(&self, seeds: Vec<SocketAddr>) {
         self.0.settings.send_modify(|settings| {
-            settings.seeds.extend(seeds);
-            settings.seeds.sort_unstable();
-            settings.seeds.dedup();
-            settings.seeds.truncate(MAX_HOSTS);
+            let waiting = settings.seeds.get_mut();
+            waiting.extend(seeds);
+            waiting.truncate(MAX_HOSTS);
         });
     }
 
@@ -293,7 +292,7 @@ impl Launch {
             shared: shared.clone(),
             storage: inbox.clone(),
             network,
-            settings: watch::Sender::new(Settings { seeds, tls: tls.into() }),
+            settings: watch::Sender::new(Settings { seeds: seeds.into(), tls: tls.into() }),
             threads: watch::Sender::new(()),
         }));
         Ok(Self {

@@ -8,6 +8,8 @@ mod feed;
 mod handle;
 pub mod limits;
 mod protocol;
+/// For `bench` and the fuzzer, and no part of the interface. The programs do not link it.
+#[doc(hidden)]
 pub mod sim;
 mod store;
 #[cfg(test)]

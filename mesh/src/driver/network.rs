@@ -8,6 +8,7 @@ use std::{
 };
 
 use coolmesh_schema::pki::HOST_NAME;
+use parking_lot::Mutex;
 use quinn::{Connecting, Endpoint, Incoming, TokioRuntime};
 use tokio::{
     runtime::Runtime,
@@ -46,7 +47,8 @@ pub enum Command {
 
 /// What the handle may change at any time, without waiting.
 pub struct Settings {
-    pub seeds: Vec<SocketAddr>,
+    /// Each is handed to the overlay once, so that one which it has dropped as evicted does not come back.
+    pub seeds: Mutex<Vec<SocketAddr>>,
     pub tls: Arc<Tls>,
 }
 
@@ -132,7 +134,7 @@ impl Network {
     }
 
     pub fn apply(&mut self, settings: &Settings) {
-        self.overlay.add_seeds(settings.seeds.iter().copied(), self.shared.now());
+        self.overlay.add_seeds(settings.seeds.lock().drain(..), self.shared.now());
         self.endpoint.set_server_config(Some(settings.tls.server.clone()));
         self.endpoint.set_default_client_config(settings.tls.client.clone());
         self.shared.channels.set_dialler(Some((self.endpoint.clone(), settings.tls.channel.clone())));

@@ -32,6 +32,20 @@ async fn refusal(connection: &Connection) -> Option<Reason> {
     }
 }
 
+fn framed(frame: &Frame) -> Vec<u8> {
+    let bytes = wire::encode(frame);
+    [&(bytes.len() as u32).to_be_bytes(), &bytes[..]].concat()
+}
+
+/// A link that says no hello is closed after a few seconds.
+async fn greet(config: &Config, host: &Host) -> (quinn::Connection, quinn::SendStream) {
+    let connection = dial(config, host).await.unwrap();
+    let mut stream = connection.open_uni().await.unwrap();
+    let hello = Frame::Hello(Hello { boot: 1, uptime: Time::ZERO, generation: 1, members: 0 });
+    stream.write_all(&framed(&hello)).await.unwrap();
+    (connection, stream)
+}
+
 #[tokio::test]
 async fn two_clusters_cannot_hear_each_other() {
     let (ours, theirs) = (Cluster::new(), Cluster::new());
@@ -76,7 +90,8 @@ async fn an_expired_host_joins_once_its_certificate_is_renewed_and_its_old_rows_
     let (key, now) = (config.credentials.key.clone(), OffsetDateTime::now_utc());
     config.credentials.certificate = cluster.certify(1, &key, now - Duration::days(400));
     if let Ok(connection) = dial(&config, &a).await {
-        assert!(matches!(connection.closed().await, ConnectionError::ConnectionClosed(_)));
+        let end = tokio::time::timeout(DEADLINE, connection.closed()).await.unwrap();
+        assert!(matches!(end, ConnectionError::ConnectionClosed(_)));
     }
     let b = Host::start(config).await;
     b.put("x", 1).await;
@@ -108,13 +123,12 @@ async fn a_host_that_comes_back_with_a_new_key_keeps_its_rows() {
 async fn a_list_past_its_limit_is_skipped_and_counted() {
     let cluster = Cluster::new();
     let [a, b] = cluster.hosts().await;
-    let connection = dial(&cluster.config(2, &[]), &a).await.unwrap();
-    let mut stream = connection.open_uni().await.unwrap();
     let standing = Standing { key: Key(u64::MAX), generation: u64::MAX, down: false };
-    let list = wire::encode(&Frame::Members(vec![standing; 500_000]));
+    let list = framed(&Frame::Members(vec![standing; 500_000]));
     assert!(list.len() > 8 << 20);
+    let (_connection, mut stream) = greet(&cluster.config(2, &[]), &a).await;
 
-    stream.write_all(&[&(list.len() as u32).to_be_bytes(), &list[..]].concat()).await.unwrap();
+    stream.write_all(&list).await.unwrap();
 
     until("the list is counted", || a.stats().unreadable_messages == 1).await;
     a.reach(&b.put("x", 1).await).await;
@@ -125,15 +139,9 @@ async fn a_neighbour_that_reads_nothing_has_its_frames_dropped_and_holds_up_no_o
     let cluster = Cluster::new();
     let [a, b] = cluster.hosts().await;
     a.put("x", 1).await;
-    let connection = dial(&cluster.config(2, &[]), &a).await.unwrap();
-    let mut stream = connection.open_uni().await.unwrap();
-    let hello = Frame::Hello(Hello { boot: 1, uptime: Time::ZERO, generation: 1, members: 0 });
-    let want = Frame::Sync(Sync::Want { origin: Key::of(a.id()), have: None });
-    let [hello, want] = [hello, want]
-        .map(|frame| wire::encode(&frame))
-        .map(|it| [&(it.len() as u32).to_be_bytes(), &it[..]].concat());
+    let (_connection, mut stream) = greet(&cluster.config(2, &[]), &a).await;
+    let want = framed(&Frame::Sync(Sync::Want { origin: Key::of(a.id()), have: None }));
 
-    stream.write_all(&hello).await.unwrap();
     let flood = async {
         // The count is shared with the replica's queue, which these small steps never fill.
         while a.stats().dropped_messages == 0 {
@@ -150,8 +158,7 @@ async fn a_neighbour_that_reads_nothing_has_its_frames_dropped_and_holds_up_no_o
 async fn an_unknown_frame_is_skipped_and_an_oversized_one_is_refused_by_name() {
     let cluster = Cluster::new();
     let [a, b] = cluster.hosts().await;
-    let connection = dial(&cluster.config(2, &[]), &a).await.unwrap();
-    let mut stream = connection.open_uni().await.unwrap();
+    let (connection, mut stream) = greet(&cluster.config(2, &[]), &a).await;
 
     stream.write_all(&[0, 0, 0, 2, 99, 0]).await.unwrap();
     until("the frame is counted", || a.stats().unreadable_messages == 1).await;
@@ -183,6 +190,7 @@ async fn a_channel_joins_two_members_and_nobody_else() {
         let accepted = b.accept_channel().await;
         (accepted.receiver().await.unwrap().read_to_end(4 << 20).await.unwrap(), accepted.peer)
     };
-    let ((), (received, peer)) = tokio::join!(send, receive);
+    let ((), (received, peer)) =
+        tokio::time::timeout(DEADLINE, async { tokio::join!(send, receive) }).await.unwrap();
     assert!(received == sent && peer == *a.id());
 }

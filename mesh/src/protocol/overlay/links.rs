@@ -137,6 +137,8 @@ impl Overlay {
             }
             return;
         }
+        // Another host has been given that address, so no copy of this one is there.
+        self.former_address.take_if(|former| Some(*former) == dialled);
 
         let Some((old_id, old)) =
             self.neighbours.get(&peer).and_then(|old| Some((*old, self.links.get_mut(old)?)))
@@ -319,6 +321,29 @@ impl Overlay {
         let linked = self.links.values().any(|link| link.made.dialled == Some(address));
         if !linked && self.aside_until.is_none() && self.dialler.start(address, now, &mut self.next_review) {
             self.output.push_back(Output::Dial(address));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_former_address_is_dialled_no_more_once_another_host_answers_there() {
+        let [own, former] = [1, 2].map(|n| SocketAddr::from(([192, 0, 2, n], 1)));
+        let mut overlay = Overlay::new("a".parse().unwrap(), own, 1, Time::ZERO, rand::make_rng());
+        overlay.former_address = Some(former);
+        for (link, host, kept) in [(LinkId(1), "a", Some(former)), (LinkId(2), "b", None)] {
+            let (host, dialled) = (host.parse().unwrap(), Some(former));
+            let made = Connected { link, host, remote: former, dialled, round_trip: Duration::ZERO };
+            overlay.handle_connected(made, Time::ZERO);
+            overlay.handle_hello(
+                link,
+                Hello { boot: 7, uptime: Time::ZERO, generation: 1, members: 0 },
+                Time::ZERO,
+            );
+            assert_eq!(overlay.former_address, kept);
         }
     }
 }
