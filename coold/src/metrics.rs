@@ -5,6 +5,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
 use coolmesh_mesh::Mesh;
+use coolmesh_ops::OPEN_METRICS;
 use coolmesh_schema::{
     VERSION,
     enrolment::Enrolment,
@@ -28,7 +29,6 @@ use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 
 use crate::{dns::Dns, enrol::certificate_expiry, executor::Executor, table::word};
 
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const MAX_SCRAPES: usize = 16;
 const SCRAPE_LIMIT: Duration = Duration::from_secs(10);
 

@@ -39,7 +39,6 @@ async fn examine(plan: &Plan, settings: &Settings) -> Vec<Finding> {
     if settings.has_runtime() && !is_root {
         return vec![system::not_root()];
     }
-    let routes = crate::network::routes::routes();
     let mut findings = ports::judge(&plan.needs, &sockets::listeners(), network::has_link(TUNNEL));
     if let Some((pool, _)) = plan.overlay {
         let (programs, modules) = (programs::installed().await, Modules::read());
@@ -47,9 +46,12 @@ async fn examine(plan: &Plan, settings: &Settings) -> Vec<Finding> {
         findings.extend(system::cgroups(&probe::kernel::cgroups(), &programs));
         findings.extend(system::kernel(&modules.features().await));
         findings.extend([system::tunnel(modules.tunnel()), system::forwarding(probe::kernel::forwarding())]);
-        findings.extend(routes::judge(pool, &routes));
+        findings.extend(match network::routes().await {
+            Ok(found) => routes::judge(pool, &found),
+            Err(error) => vec![routes::unread(&format!("{error:#}"))],
+        });
     }
-    let (uplink, address) = crate::network::routes::uplink(settings.advertise, &routes);
+    let (uplink, address) = crate::network::routes::uplink(settings.advertise);
     let site = Site { uplink, address, ports: plan.peer_ports(), overlay: plan.overlay };
     match network::tables().await {
         Ok(tables) => findings.extend(filters::judge(&tables, &site)),

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result};
-use futures_util::TryStreamExt;
+use futures_util::{TryStream, TryStreamExt};
 use ipnet::Ipv4Net;
 use nix::errno::Errno;
 use rtnetlink::{
@@ -11,10 +11,12 @@ use rtnetlink::{
     packet_route::{
         address::AddressAttribute,
         link::{LinkAttribute, LinkFlags, LinkMessage},
-        route::{RouteAddress, RouteAttribute, RouteScope},
+        route::{RouteAddress, RouteAttribute, RouteMessage, RouteScope},
     },
 };
 use tokio_util::task::AbortOnDropHandle;
+
+use super::routes::Route;
 
 #[derive(Debug, Default)]
 pub struct Link {
@@ -61,9 +63,17 @@ impl Links {
         Ok(Self { handle, _connection: AbortOnDropHandle::new(tokio::spawn(connection)) })
     }
 
+    /// A socket serves one list at a time, and refuses a second with EBUSY, so each has its own.
+    async fn list<S: TryStream<Error = rtnetlink::Error>>(
+        what: &str,
+        ask: impl FnOnce(&Handle) -> S,
+    ) -> Result<Vec<S::Ok>> {
+        let own = Self::open()?;
+        ask(&own.handle).try_collect().await.with_context(|| format!("cannot list the {what}"))
+    }
+
     pub async fn all(&self) -> Result<Vec<Link>> {
-        let all = self.handle.link().get().execute().map_ok(Link::from).try_collect().await;
-        all.context("cannot list the links")
+        Self::list("links", |handle| handle.link().get().execute().map_ok(Link::from)).await
     }
 
     pub async fn ports_of(&self, bridge: &str) -> Result<Vec<Link>> {
@@ -157,31 +167,30 @@ impl Links {
 
     /// The MTU of the link that has this address.
     pub async fn mtu_at(&self, address: IpAddr) -> Result<Option<u32>> {
-        let addresses: Vec<_> = self.handle.address().get().execute().try_collect().await?;
+        let addresses = Self::list("addresses", |handle| handle.address().get().execute()).await?;
         let holder = addresses.iter().find(|it| it.attributes.contains(&AddressAttribute::Address(address)));
         let Some(index) = holder.map(|it| it.header.index) else { return Ok(None) };
         Ok(one(self.handle.link().get().match_index(index)).await?.and_then(|link| link.mtu))
     }
 
-    /// A route into `pool` that goes through none of `ours`.
-    pub async fn route_within(&self, pool: Ipv4Net, ours: &[&str]) -> Result<Option<Ipv4Net>> {
-        let mut own = Vec::new();
-        for name in ours {
-            own.extend(self.index(name).await?.map(RouteAttribute::Oif));
-        }
-        let all = RouteMessageBuilder::<Ipv4Addr>::new().build();
-        let routes: Vec<_> = self.handle.route().get(all).execute().try_collect().await?;
-        let foreign =
-            routes.iter().filter(|route| !route.attributes.iter().any(|attribute| own.contains(attribute)));
-        let mut destinations = foreign.flat_map(|route| {
-            route.attributes.iter().filter_map(|attribute| match attribute {
-                RouteAttribute::Destination(RouteAddress::Inet(ip)) => {
-                    Ipv4Net::new(*ip, route.header.destination_prefix_length).ok()
+    /// Those of every table, and so the host's own addresses too.
+    pub async fn routes(&self) -> Result<Vec<Route>> {
+        let links = self.all().await?;
+        let describe = |message: RouteMessage| {
+            let (mut to, mut link) = (Ipv4Addr::UNSPECIFIED, None);
+            for attribute in message.attributes {
+                match attribute {
+                    RouteAttribute::Destination(RouteAddress::Inet(address)) => to = address,
+                    RouteAttribute::Oif(index) => link = links.iter().find(|link| link.index == index),
+                    _ => {}
                 }
-                _ => None,
-            })
-        });
-        Ok(destinations.find(|destination| pool.contains(destination)))
+            }
+            let to = Ipv4Net::new(to, message.header.destination_prefix_length).ok()?;
+            Some(Route { to, link: link.map_or("no link", |link| &link.name).into() })
+        };
+        let any = RouteMessageBuilder::<Ipv4Addr>::new().build();
+        let all = Self::list("routes", |handle| handle.route().get(any).execute()).await?;
+        Ok(all.into_iter().filter_map(describe).collect())
     }
 }
 
@@ -198,4 +207,24 @@ fn is(error: &rtnetlink::Error, errno: Errno) -> bool {
 
 fn unless(harmless: Errno, result: Result<(), rtnetlink::Error>) -> Result<(), rtnetlink::Error> {
     result.or_else(|error| if is(&error, harmless) { Ok(()) } else { Err(error) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn lists_that_are_asked_for_at_once_are_all_given() {
+        let links = Links::open().unwrap();
+        for _ in 0..20 {
+            let (all, routes, mtu) =
+                tokio::try_join!(links.all(), links.routes(), links.mtu_at(Ipv4Addr::LOCALHOST.into()))
+                    .unwrap();
+            assert!(
+                all.iter().any(|it| it.name == "lo")
+                    && routes.iter().any(|it| it.link == "lo")
+                    && mtu.is_some()
+            );
+        }
+    }
 }

@@ -8,7 +8,7 @@ mod firewall;
 mod guard;
 mod kernel;
 mod knock;
-mod links;
+pub mod links;
 mod mtu;
 mod netlink;
 mod networks;
@@ -29,6 +29,7 @@ use coolmesh_mesh::Mesh;
 use coolmesh_schema::{
     enrolment::Enrolment,
     facts::WireGuardFact,
+    failure::{Failure, FailureKind},
     names::ContainerName,
     primitives::{NetworkSummary, NetworksCreate, NetworksDelete, NetworksList, Output, PortMapping},
 };
@@ -82,7 +83,9 @@ impl Network {
         let (links, link_changes) = (Links::open()?, Notices::of_links()?);
         let overlay @ Overlay { pool, subnet, .. } =
             Overlay { pool: enrolment.pool, subnet: enrolment.subnet, mesh_port: settings.mesh_port() };
-        if let Some(taken) = links.route_within(pool, &[BRIDGE, TUNNEL]).await? {
+        if let Some(taken) = links.routes().await?.iter().find(|it| it.is_foreign() && pool.contains(&it.to))
+        {
+            let taken = taken.to;
             bail!("this host already routes {taken}, which lies in the cluster's pool {pool}");
         }
         let underlay = Underlay::new(settings, enrolment, mesh.view().clone())?;
@@ -127,7 +130,8 @@ impl Network {
     pub async fn observe(&self, container: &ContainerName, ports: &[PortMapping]) -> Result<()> {
         let (guard, ports) =
             tokio::join!(self.guard.sync(&self.links), self.firewall.set_published(container, ports));
-        guard.and(ports)
+        // The loops of `upkeep` try again, and so may the caller, whose container is as it asked.
+        guard.and(ports).map_err(|error| Failure::new(FailureKind::Unavailable, format!("{error:#}")).into())
     }
 
     /// Returns once the kernel reflects every fact that the view held when this was called. It may be

@@ -22,8 +22,7 @@ impl Route {
     }
 }
 
-/// Those of the main table.
-pub fn routes() -> Vec<Route> {
+fn main_table() -> Vec<Route> {
     let route = |row: &str| {
         let cells: Vec<_> = row.split_whitespace().collect();
         // The kernel prints an address as a number, in the machine's byte order.
@@ -38,7 +37,8 @@ pub fn routes() -> Vec<Route> {
 }
 
 /// The link that has the advertised address, or else that of the widest route, and its address.
-pub fn uplink(advertised: Option<IpAddr>, routes: &[Route]) -> (String, Option<Ipv4Addr>) {
+pub fn uplink(advertised: Option<IpAddr>) -> (String, Option<Ipv4Addr>) {
+    let routes = main_table();
     let all = nix::ifaddrs::getifaddrs().into_iter().flatten();
     let links: Vec<_> =
         all.filter_map(|it| Some((it.interface_name, it.address?.as_sockaddr_in()?.ip()))).collect();

@@ -1,4 +1,8 @@
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    time::Duration,
+};
 
 use anyhow::Result;
 use coolmesh_schema::{failure::FailureKind, names::ContainerName};
@@ -37,6 +41,15 @@ pub struct Inspected {
     pub state: State,
     pub config: Config,
     host_config: HostConfig,
+    #[serde(default, deserialize_with = "or_default")]
+    mounts: Vec<Mounted>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Mounted {
+    /// Only a volume has one.
+    name: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -88,6 +101,10 @@ struct HealthRun {
 impl Inspected {
     pub fn log_file(&self) -> PathBuf {
         self.host_config.log_config.path.clone()
+    }
+
+    pub fn volumes(&self) -> BTreeSet<&String> {
+        self.mounts.iter().filter_map(|mount| mount.name.as_ref()).collect()
     }
 
     pub fn last_health_output(&self) -> Option<&str> {

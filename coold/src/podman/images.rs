@@ -13,8 +13,11 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
 use super::{JsonLines, Podman, broken, optional, or_default, send};
+use crate::executor::kind_of;
 
 const ARCHIVE_LIMIT: Duration = Duration::from_secs(3600);
+const LIST_RETRIES: u32 = 10;
+const LIST_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -160,7 +163,16 @@ impl Podman {
         send(request.body(body).timeout(ARCHIVE_LIMIT)).await.map(drop)
     }
 
+    /// Podman fails the whole list if an image is removed while it reads them.
     pub async fn list_images(&self) -> Result<Vec<ListedImage>> {
+        for _ in 0..LIST_RETRIES {
+            match self.get("/images/json").await {
+                Err(error) if matches!(kind_of(&error), FailureKind::Failed | FailureKind::NotFound) => {
+                    tokio::time::sleep(LIST_PAUSE).await;
+                }
+                outcome => return outcome,
+            }
+        }
         self.get("/images/json").await
     }
 

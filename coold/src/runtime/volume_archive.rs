@@ -74,6 +74,7 @@ impl Volumes {
             // This is slow, so it comes before the last look for a container that has started.
             let written = fs::File::open(&staging)?;
             spawn_blocking(move || nix::unistd::syncfs(written)).await??;
+            let _use = self.uses.take(&name.to_string()).await;
             self.require_rest(name).await?;
             let (new, old) = (staging.clone(), folder.clone());
             spawn_blocking(move || swap(&new, &old)).await??;

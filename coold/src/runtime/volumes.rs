@@ -22,6 +22,8 @@ const LABEL: &str = "io.coolmesh.agent.volume";
 pub struct Volumes {
     pub(super) podman: Podman,
     pub(super) imports: Turns<VolumeName>,
+    /// Held while a container starts, and while an import takes effect, so that neither falls inside the other.
+    pub(super) uses: Turns<String>,
     gate: Arc<Gate>,
     changes: Mutex<()>,
 }
@@ -35,7 +37,13 @@ pub struct Hold<'a> {
 
 impl Volumes {
     pub fn new(podman: Podman, gate: Arc<Gate>) -> Arc<Self> {
-        Arc::new(Self { podman, imports: Turns::default(), gate, changes: Mutex::new(()) })
+        Arc::new(Self {
+            podman,
+            imports: Turns::default(),
+            uses: Turns::default(),
+            gate,
+            changes: Mutex::new(()),
+        })
     }
 
     pub async fn create(&self, request: &VolumesCreate) -> Result<Volume> {

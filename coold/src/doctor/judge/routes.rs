@@ -22,8 +22,22 @@ pub fn judge(pool: Ipv4Net, routes: &[Route]) -> Vec<Finding> {
             )
         })
     };
-    let foreign = routes.iter().filter(|route| route.is_foreign());
+    // A link's network stands for its own and its broadcast address, which have routes too.
+    let is_implied = |route: &Route| {
+        routes.iter().any(|it| {
+            it != route && it.link == route.link && pool.contains(&it.to) && it.to.contains(&route.to)
+        })
+    };
+    let foreign = routes.iter().filter(|route| route.is_foreign() && !is_implied(route));
     or_ok(foreign.filter_map(fault).collect(), "pool", format!("no other route overlaps {pool}"))
+}
+
+pub fn unread(cause: &str) -> Finding {
+    Finding::warning(
+        "pool",
+        format!("the routes cannot be read: {cause}"),
+        "Look at `ip route show table all` yourself.",
+    )
 }
 
 #[cfg(test)]
@@ -45,5 +59,12 @@ mod tests {
             let route = Route { to: to.parse().unwrap(), link: link.into() };
             assert_eq!(judge("10.210.0.0/16".parse().unwrap(), &[route])[0].level, level, "{to} {link}");
         }
+    }
+
+    #[test]
+    fn a_network_is_reported_once_with_its_addresses() {
+        let routes = ["10.210.7.0/24", "10.210.7.1/32", "10.210.7.255/32"]
+            .map(|to| Route { to: to.parse().unwrap(), link: "docker0".into() });
+        assert_eq!(judge("10.210.0.0/16".parse().unwrap(), &routes).len(), 1);
     }
 }

@@ -1,15 +1,20 @@
-//! The host's links and packet filters.
+//! The host's links, routes and packet filters.
 
 use anyhow::{Context, Result};
 
 use super::read;
 use crate::{
     doctor::filter::{Table, Tool, iptables, nftables},
+    network::{links::Links, routes::Route},
     process,
 };
 
 pub fn has_link(name: &str) -> bool {
     nix::net::if_::if_nametoindex(name).is_ok()
+}
+
+pub async fn routes() -> Result<Vec<Route>> {
+    Links::open()?.routes().await
 }
 
 /// Every table that may drop IPv4, but coold's own.

@@ -88,6 +88,10 @@ impl Containers {
             // Its restart policy may have got there first.
             return if self.require(&found.id).await?.is_running() { Ok(()) } else { Err(taken.into()) };
         }
+        let mut uses = Vec::new();
+        for volume in found.inspected.volumes() {
+            uses.push(self.volumes.uses.take(volume).await);
+        }
         let started = self.podman.start_container(&found.id).await;
         if started.is_err() {
             ports::reclaim(&self.podman, &found.record.ports).await;

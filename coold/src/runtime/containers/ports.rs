@@ -8,11 +8,7 @@ use coolmesh_schema::{
 };
 use socket2::{Domain, Socket, Type};
 
-use crate::{
-    network::routes::{routes, uplink},
-    podman::Podman,
-    wait,
-};
+use crate::{network::routes::uplink, podman::Podman, wait};
 
 /// A container's monitor holds its ports for a moment after it has stopped.
 const RELEASE_LIMIT: Duration = Duration::from_secs(3);
@@ -20,7 +16,7 @@ const RECLAIM_LIMIT: Duration = Duration::from_secs(20);
 
 /// coold's DNS has port 53 of the gateway, so there "every address" means that of the widest route.
 pub fn beside_own_dns(port: &PortMapping) -> PortMapping {
-    let outward = || uplink(None, &routes()).1?.to_string().parse().ok();
+    let outward = || uplink(None).1?.to_string().parse().ok();
     let clashes = port.host_port.get() == 53 && port.host_ip.address().is_unspecified();
     PortMapping { host_ip: clashes.then(outward).flatten().unwrap_or(port.host_ip.clone()), ..port.clone() }
 }

@@ -60,7 +60,8 @@ impl Receiver {
     async fn layers(&self) -> Result<HashSet<String>> {
         let mut layers = HashSet::new();
         for listed in self.podman.list_images().await? {
-            let image = self.podman.find_image(&listed.id.try_into()?).await?;
+            // One that is being removed may be unreadable. Its layers are then copied.
+            let image = self.podman.find_image(&listed.id.try_into()?).await.ok().flatten();
             layers.extend(image.into_iter().flat_map(|image| image.root_fs.layers));
         }
         Ok(layers)
