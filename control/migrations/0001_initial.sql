@@ -338,6 +338,7 @@ CREATE TABLE revisions (
     previous BIGINT,
     content_sealed TEXT NOT NULL,
     releases_json TEXT NOT NULL,
+    is_spoilt BIGINT NOT NULL DEFAULT 0,
     created_at BIGINT NOT NULL,
     UNIQUE (stack_uuid, number)
 );
@@ -565,7 +566,8 @@ CREATE TABLE private_keys (
     description TEXT,
     public_key TEXT,
     key_sealed TEXT NOT NULL,
-    created_at BIGINT NOT NULL
+    created_at BIGINT NOT NULL,
+    updated_at BIGINT NOT NULL
 );
 
 -- A gzipped tar. It is here and not in a file, so that whichever node runs the controllers has it.

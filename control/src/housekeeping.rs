@@ -1,4 +1,4 @@
-//! Deletes what has outlived its use: audit rows and events past their retention, and expired credentials.
+//! Deletes what has outlived its use: audit rows, events and logs past their retention, and expired credentials.
 
 use tokio::time::sleep;
 

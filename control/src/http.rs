@@ -29,9 +29,9 @@ use tokio::{
 };
 
 use crate::{
-    api::types::Message,
     error::{Error, Result},
     model::Installation,
+    types::Message,
 };
 
 pub const MAX_API_CONNECTIONS: usize = 512;

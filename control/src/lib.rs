@@ -39,6 +39,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 mod timing;
+pub mod types;
 mod vault;
 mod workload;
 

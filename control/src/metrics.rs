@@ -9,6 +9,7 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
+use coolmesh_ops::OPEN_METRICS;
 use prometheus_client::{
     encoding::text::encode,
     metrics::{
@@ -22,8 +23,6 @@ use prometheus_client::{
 };
 
 use crate::{api, error::Result, serve::Context};
-
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub struct Metrics {
     requests: Family<[(&'static str, String); 2], Counter>,

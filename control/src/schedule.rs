@@ -8,7 +8,6 @@ use coolmesh_schema::primitives::{ContainersDelete, ContainersStop};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    api::types::RunStatus,
     drivers::{Drivers, Due},
     error::Result,
     fleet::Fleet,
@@ -19,6 +18,7 @@ use crate::{
     serve::Context,
     store::{Job, Run, Schedule, Tx},
     timing::CALL,
+    types::RunStatus,
     workload::{Workload, run_job},
 };
 

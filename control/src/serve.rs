@@ -233,9 +233,8 @@ fn url_host(text: &str) -> anyhow::Result<String> {
     {
         return Ok(format!("[{address}]"));
     }
-    let is_name = !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b));
     ensure!(
-        is_name && text != "0.0.0.0",
+        coolmesh_schema::names::is_word(text) && text != "0.0.0.0",
         "cannot advertise {text:?}: give a name or address that hosts reach, with no port"
     );
     Ok(text.into())

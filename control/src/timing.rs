@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    api::types::State,
     model::{Hook, Spec},
+    types::State,
 };
 
 /// The wait for an ordinary command's answer.
@@ -20,6 +20,8 @@ pub struct Timing {
     pub reconnect: Duration,
     /// How long a control node may be silent before another takes its place as the leader.
     pub lease: Duration,
+    /// How long the replica that is followed may be silent before others are asked.
+    pub quiet: Duration,
     /// How long a host may be gone before its replicas are replaced.
     pub grace: Duration,
     /// For caches to expire and requests to finish, after endpoints have left DNS.
@@ -45,6 +47,7 @@ impl Default for Timing {
             slow_tick: Duration::from_secs(30),
             reconnect: Duration::from_secs(10),
             lease: Duration::from_millis(1600),
+            quiet: Duration::from_millis(1500),
             grace: Duration::from_secs(10),
             drain: Duration::from_secs(2),
             settle: Duration::from_secs(2),

@@ -11,15 +11,15 @@ const DATA: &str = "/var/lib/postgresql";
 /// PostgreSQL refuses to run as root.
 const UNPRIVILEGED: [&str; 4] = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"];
 
-/// Debian keeps the server's programs off the PATH, in a folder for each version.
+/// Debian keeps the server off the PATH, in a folder for each version.
+pub fn postgres_folder() -> Result<PathBuf> {
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten().map(|it| it.path());
+    let newest = versions.filter(|it| it.join("bin/postgres").is_file()).max();
+    newest.context("this needs PostgreSQL: install Debian's postgresql")
+}
+
 fn program(name: &str) -> Result<String> {
-    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-    let found: Option<PathBuf> =
-        versions.map(|it| it.path().join("bin").join(name)).filter(|it| it.is_file()).max();
-    Ok(found
-        .context("several control nodes need PostgreSQL: install Debian's postgresql")?
-        .display()
-        .to_string())
+    Ok(postgres_folder()?.join("bin").join(name).display().to_string())
 }
 
 pub fn initialise(node: Node) -> Result<()> {

@@ -71,11 +71,7 @@ fn image(name: &str, conda: &Path) -> Result<Image> {
     let (mut image, mut path) = (images::web()?, String::from("/usr/bin:/bin"));
     let (folder, programs, script, data): (PathBuf, _, _, _) = match name {
         "postgres" => {
-            let own = fs::read_dir("/usr/lib/postgresql")?
-                .flatten()
-                .map(|it| it.path())
-                .max()
-                .context("it is not installed")?;
+            let own = crate::postgres_folder()?;
             path = format!("{}/bin:{path}", own.display());
             for part in "bin/postgres bin/initdb bin/pg_ctl bin/psql bin/pg_dump bin/pg_restore bin/pg_isready lib/plpgsql.so lib/dict_snowball.so".split(' ') {
                 image.add_program(&own.join(part).to_string_lossy()[1..], &own.join(part))?;

@@ -35,8 +35,9 @@ pub use authority::{ROUTER_CERTIFICATE, ROUTER_KEY};
 pub use cgroups::Layout;
 pub use chaos::chaos;
 pub use cli::main;
-pub use cloud::{CLOUD_TOKEN, Cloud, Machine, Mishap};
+pub use cloud::{CLOUD_TOKEN, Cloud, Machine, Mishap, OTHER_CLOUD_TOKEN};
 pub use cluster::{PACKAGES, Service};
+pub use database::postgres_folder;
 pub use engines::{S3, S3_ACCESS_KEY, S3_BUCKET, S3_SECRET_KEY};
 pub use flux::{Answer, Call, Flux, Pending, Streamed, Transcript};
 pub use images::{

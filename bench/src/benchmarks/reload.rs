@@ -22,8 +22,8 @@ pub fn run(setup: &Setup) -> Result<Vec<Check>> {
         let under_load = |change: &dyn Fn(usize) -> Result<()>| {
             let loads = [(); CLIENTS].map(|()| Load::http(ingress, "web.test", Duration::from_secs(2)));
             (1..=CHANGES).try_for_each(|number| change(number).and_then(|()| loads[0].await_more(10)))?;
-            let tallies = loads.map(Load::finish);
-            anyhow::Ok(tallies.iter().fold((0, 0), |(failed, sent), it| (failed + it.failed, sent + it.sent)))
+            let all: coolmesh_lab::Tally = loads.map(Load::finish).into_iter().sum();
+            anyhow::Ok((all.failed, all.sent))
         };
         let (failed, sent) = under_load(&|number| apps::finish(&lab, &apps::queue(&lab, &format!("other-{number}"), json!({}))?))?;
         let added = Check::at_most(format!("Failed of {sent} requests while {CHANGES} domains are added"), failed as f64, "", Target::Fixed(0.0));

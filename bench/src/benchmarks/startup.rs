@@ -89,7 +89,8 @@ fn bare(lab: &Lab, count: usize) -> Result<f64> {
         .try_for_each(|shell| anyhow::Ok(shell.stdin.take().context("it has no input")?.write_all(b"\n")?))?;
     let took = until_all_answer(lab, &places, start);
     for (shell, host) in shells.iter_mut().zip(&hosts) {
-        ensure!(shell.wait()?.success(), "Podman failed on {}", host.name);
+        let status = wait::until("Podman to end", PACE.1, || shell.try_wait()?.context("it runs"))?;
+        ensure!(status.success(), "Podman failed on {}", host.name);
         lab.on(&host.name, "podman")?
             .args(["rm", "--force", "--time=0"])
             .args(ports.clone().map(|port| format!("bare-{port}")))
@@ -101,7 +102,7 @@ fn bare(lab: &Lab, count: usize) -> Result<f64> {
 /// A shell on the host that starts the containers when it is sent a line, so that entering the host is not timed.
 fn ready_shell(lab: &Lab, host: &Host, ports: impl Iterator<Item = u16>) -> Result<Child> {
     // With the runtime that coold chose, and limits that hold wherever the lab runs.
-    let script = r#"runtime=$(podman inspect --format '{{.OCIRuntime}}' coolify-v5-caddy); echo ready; read -r _
+    let script = r#"runtime=$(timeout 60 podman inspect --format '{{.OCIRuntime}}' coolify-v5-caddy); echo ready; read -r _
         for port; do podman --runtime "$runtime" run --detach --name "bare-$port" --publish "$port:80" --pull never \
             --pids-limit 0 --ulimit nofile=1024 --ulimit nproc=1024 "$0" >/dev/null & pids="${pids-} $!"; done
         for pid in $pids; do wait "$pid"; done"#;

@@ -3,7 +3,7 @@
 use std::{error::Error, fs::File, net::IpAddr, time::Duration};
 
 use anyhow::Context as _;
-use coolmesh_control::api::types::{Account, CSRF_HEADER, Message, SESSION_COOKIE, TEAM_HEADER, TeamId};
+use coolmesh_control::types::{Account, CSRF_HEADER, Message, SESSION_COOKIE, TEAM_HEADER, TeamId};
 use reqwest::{
     Method, RequestBuilder, Response, StatusCode, Upgraded, Url,
     header::{self, HeaderMap},

@@ -5,7 +5,7 @@ use std::{
     io::{self, BufRead, IsTerminal, Read, Write},
 };
 
-use coolmesh_control::api::types::Message;
+use coolmesh_control::types::Message;
 use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
 use serde::Serialize;
 

@@ -9,7 +9,10 @@ use axum::{
     http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header, request::Parts},
     response::Response,
 };
-use coolmesh_control::api::{BASE, Counted, Peer, types::Message};
+use coolmesh_control::{
+    api::{BASE, Counted, Peer},
+    types::Message,
+};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;

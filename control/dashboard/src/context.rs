@@ -7,8 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use coolmesh_control::api::{
-    Need, Place, Rights,
+use coolmesh_control::{
+    api::{Need, Place, Rights},
     types::{Account, CSRF_HEADER, Environment, Membership, TEAM_HEADER},
 };
 use maud::{Markup, html};

@@ -6,7 +6,10 @@ use axum::{
     http::{HeaderValue, Method, header},
     response::{IntoResponse, Response},
 };
-use coolmesh_control::api::{BASE, Backend, types::CSRF_HEADER};
+use coolmesh_control::{
+    api::{BASE, Backend},
+    types::CSRF_HEADER,
+};
 use hyper::upgrade::OnUpgrade;
 use serde_json::Value;
 use tower_service::Service;

@@ -1,7 +1,7 @@
 //! The log that a page shows, sent over the page's stream as lists of `[time, source, is_problem, text]`.
 
 use axum::http::{Method, StatusCode};
-use coolmesh_control::api::types::{Deployment, LogLine};
+use coolmesh_control::types::{Deployment, LogLine};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 

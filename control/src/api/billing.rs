@@ -126,15 +126,17 @@ pub async fn checkout(call: Call, mut fields: Fields) -> Result<Json<StripePage>
         Some(known) => known,
         None => stripe.create_customer(&team).await?,
     };
-    let (id, url) = stripe.checkout(&customer, &plan.price, &back).await?;
+    let opened = stripe.checkout(&customer, &plan.price, &back).await;
 
+    // The customer is kept either way, or each attempt would leave one more at Stripe.
     let mut change = call.write().await?;
     if change.customer(team.id).await?.and_then(|it| it.checkout_id) != earlier {
         return Err(Error::Conflict("Somebody has just begun a checkout for the team.".into()));
     }
-    change.note_checkout(team.id, &customer, &id).await?;
-    change.commit(About::new("team", team.id, team.name).noting("plan", name)).await?;
-    Ok(Json(StripePage { url }))
+    change.note_checkout(team.id, &customer, opened.as_ref().ok().map(|(id, _)| &**id)).await?;
+    let about = About::new("team", team.id, team.name).noting("plan", name);
+    change.commit(about.noting("opened", opened.is_ok())).await?;
+    Ok(Json(StripePage { url: opened?.1 }))
 }
 
 pub async fn portal(call: Call, _: Fields) -> Result<Json<StripePage>> {

@@ -67,8 +67,17 @@ async fn require_same_project(call: &Call, name: &str, provider: &dyn Provider) 
         return Ok(());
     };
     let machines = rows.machines(team).await?.into_iter().rev().filter(|it| it.account_uuid == account.uuid);
-    let ids = Vec::from_iter(machines.filter_map(|it| it.remote_id).take(MAX_TRIED));
+    let machines = Vec::from_iter(machines.take(MAX_TRIED));
+    let former = cloud::connect(call.endpoints(), account.provider, rows.cloud_token(&account)?)?;
     drop(rows);
+    let mut ids = Vec::from_iter(machines.iter().filter_map(|it| it.remote_id));
+    // An order whose answer was lost has no id yet. A former token that was revoked can tell nothing.
+    if ids.is_empty() {
+        for machine in &machines {
+            let Ok(found) = former.find(&machine.uuid).await else { break };
+            ids.extend(found.map(|it| it.id));
+        }
+    }
     for id in &ids {
         match provider.get(*id).await {
             Err(Fault::NotFound(_)) => {}

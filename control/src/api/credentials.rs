@@ -144,7 +144,7 @@ fn render_key(key: &store::PrivateKey) -> PrivateKey {
         fingerprint: key.public_key.as_deref().and_then(DeployKey::fingerprint),
         is_git_related: true,
         created_at: key.created_at.rfc3339(),
-        updated_at: key.created_at.rfc3339(),
+        updated_at: key.updated_at.rfc3339(),
     }
 }
 

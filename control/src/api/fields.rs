@@ -5,6 +5,7 @@
 use std::{collections::BTreeMap, fmt::Display, ops::RangeInclusive, str::FromStr};
 
 use axum::extract::{Query, Request};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use coolmesh_schema::secret::Secret;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -294,6 +295,12 @@ fn asks_for_something(value: &Value) -> bool {
 }
 
 /// As it would stand in a query string.
-fn plain(value: &Value) -> String {
+/// Coolify's clients send a compose file or a Dockerfile in base64, which neither can be mistaken for.
+pub fn unless_base64(text: String) -> String {
+    let bytes = STANDARD.decode(text.trim().replace(['\r', '\n'], "")).ok();
+    bytes.and_then(|bytes| coolmesh_schema::text::decode(&bytes)).unwrap_or(text)
+}
+
+pub fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

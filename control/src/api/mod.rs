@@ -32,7 +32,6 @@ mod schedules;
 mod servers;
 mod settings;
 mod stacks;
-pub mod types;
 mod uploads;
 mod variables;
 mod volumes;
@@ -48,13 +47,19 @@ use axum::{
 };
 
 pub use self::front::{Backend, Counted, Front};
+use self::gate::Gate;
 #[cfg(test)]
 pub(crate) use self::gate::Route;
 pub(crate) use self::routes::routes;
 #[cfg(test)]
 pub(crate) use self::stacks::templates::CATALOGUE;
-use self::{gate::Gate, types::Message};
-use crate::{billing::webhook, error::Result, hooks, serve::Context};
+use crate::{
+    billing::webhook,
+    error::Result,
+    hooks,
+    serve::Context,
+    types::{self, Message},
+};
 pub use crate::{
     http::Peer,
     model::{Need, Place, Rights},

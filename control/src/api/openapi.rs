@@ -98,14 +98,21 @@ fn responses(route: &Route) -> Value {
     let Shape { statuses, content, .. } = (route.shape)();
     let content: Map<_, _> =
         content.map(|(media, schema)| (media.into(), json!({"schema": schema}))).into_iter().collect();
-    let refusal = json!({
-        "description": "Refused, with nothing changed. A 422 names each field at fault.",
-        "content": {"application/json": {"schema": schema("Message")}},
+    let errors = [
+        ("4XX", "Refused, with nothing changed. A 422 names each field at fault."),
+        (
+            "503",
+            "Something that it needs is away. A change may have been made: repeat it with its Idempotency-Key.",
+        ),
+    ];
+    let errors = errors.map(|(status, description)| {
+        let content = json!({"application/json": {"schema": schema("Message")}});
+        (status.into(), json!({"description": description, "content": content}))
     });
     let done = statuses
         .iter()
         .map(|status| (status.to_string(), json!({"description": "Done.", "content": content})));
-    Map::from_iter(done.chain([("4XX".into(), refusal.clone()), ("503".into(), refusal)])).into()
+    Map::from_iter(done.chain(errors)).into()
 }
 
 fn schema(kind: &str) -> Value {

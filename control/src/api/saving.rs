@@ -181,13 +181,11 @@ fn needs(before: Option<&Configuration>, after: &Configuration, deploys: bool) -
 
 /// What the audit log compares.
 fn audited(app: &Application) -> Map<String, Value> {
-    let mut fields = configuration::write(&app.spec, &app.settings);
-    let Application { name, description, spec, .. } = app;
-    let own = serde_json::json!({
-        "name": name, "description": description, "domains": spec.routing.urls(), "ports_exposes": spec.ports_text(),
-        "replicas": spec.scale.replicas(), "command": spec.command, "server_uuid": spec.server,
-    });
-    fields.extend(own.as_object().cloned().unwrap_or_default());
+    let mut fields = configuration::comparable(&app.spec, &app.settings);
+    fields.extend([
+        ("name".into(), app.name.clone().into()),
+        ("description".into(), app.description.clone().into()),
+    ]);
     fields
 }
 

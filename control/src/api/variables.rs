@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    model::{About, Need, Place},
+    model::{About, Level, Need, Place},
     store::{Scope, SharedVariables, Variable, VariableChange},
 };
 
@@ -141,8 +141,9 @@ fn pairs(fields: &mut Fields, name: &str) -> Vec<EnvVar> {
     let object: Map<_, _> =
         fields.take(name, "an object", |value| value.as_object().cloned()).unwrap_or_default();
     let pair = |(key, value): (&String, &Value)| {
-        let pair = value.as_str().ok_or("a value must be a string".to_owned());
-        fields.check(name, pair.and_then(|value| EnvVar::new(key, value).map_err(|error| error.to_string())))
+        let text = (value.is_string() || value.is_number()).then(|| super::fields::plain(value));
+        let text = text.ok_or("a value must be a string or a number".to_owned());
+        fields.check(name, text.and_then(|text| EnvVar::new(key, &text).map_err(|error| error.to_string())))
     };
     object.iter().filter_map(pair).collect()
 }
@@ -155,7 +156,7 @@ async fn set_one(
     let mut change = call.write().await?;
     let owner = Owner::find(&mut change).await?.showing(&mut fields);
     let named = owner.named(&mut change).await?;
-    let (scope, mut new) = owner.change(fields, named.as_ref().map(|(_, variable)| &variable.pair))?;
+    let (scope, mut new) = owner.change(fields, named.as_ref().map(|(_, variable)| variable))?;
     let key = new.pair.key().to_owned();
     let is_it = |variable: &Variable| variable.pair.key() == key;
     match (change.variables(scope).await?.iter().any(is_it), should_exist) {
@@ -250,14 +251,20 @@ impl Owner {
         Err(MISSING)
     }
 
-    fn change(&self, mut fields: Fields, current: Option<&EnvVar>) -> Result<(&Scope, VariableChange)> {
+    fn change(&self, mut fields: Fields, saved: Option<&Variable>) -> Result<(&Scope, VariableChange)> {
+        let current = saved.map(|it| &it.pair);
         let key = fields.parsed("key").or(current.map(|pair| pair.key().to_owned()));
         if current.is_some_and(|pair| key.as_deref() != Some(pair.key())) {
             fields.refuse("key", "it cannot change, since other variables refer to it");
         }
-        let value = fields.exact("value").or(current.map(|pair| pair.value().to_owned()));
+        let given = fields.exact("value");
         let [is_literal, is_shown_once, is_runtime, is_buildtime] =
             ["is_literal", "is_shown_once", "is_runtime", "is_buildtime"].map(|name| fields.flag(name));
+        if saved.is_some_and(|it| it.is_shown_once) && is_shown_once == Some(false) && given.is_none() {
+            fields
+                .refuse("is_shown_once", "the saved value is never shown again; give a new value with this");
+        }
+        let value = given.or(current.map(|pair| pair.value().to_owned()));
         let scope =
             self.previews.as_ref().filter(|_| fields.flag("is_preview") == Some(true)).unwrap_or(&self.scope);
         fields.ignore(&["is_multiline"]);
@@ -271,7 +278,10 @@ impl Owner {
 
     fn render(&self, scope: &Scope, variable: &Variable) -> EnvironmentVariable {
         let value = (self.sees_secrets && !variable.is_shown_once).then(|| variable.pair.value().to_owned());
-        let resolved = self.shared.as_ref().map(|shared| shared.resolve(variable));
+        let is_preview = matches!(scope, Scope::Previews(_));
+        // A preview has an environment of its own, which is empty.
+        let hidden = is_preview.then_some(Level::Environment);
+        let resolved = self.shared.as_ref().map(|shared| shared.resolve_without(hidden, variable));
         let is_shared = resolved.as_ref().is_some_and(|it| !matches!(it, Ok((_, used)) if used.is_empty()));
         let real_value = match resolved {
             Some(Ok((real, used))) if used.iter().all(|part| !part.is_shown_once) => {
@@ -288,7 +298,7 @@ impl Owner {
             value: value.map(Into::into),
             is_literal: variable.is_literal,
             is_multiline: variable.pair.value().contains('\n'),
-            is_preview: matches!(scope, Scope::Previews(_)),
+            is_preview,
             is_runtime: variable.is_runtime,
             is_buildtime: variable.is_buildtime,
             is_shared,

@@ -8,13 +8,13 @@ pub mod webhook;
 
 pub use self::stripe::{Stripe, Subscription};
 use crate::{
-    api::types::BillingPlan,
     clock::{HOUR, Timestamp},
     drivers::{Drivers, Due},
     error::Result,
     ids::TeamId,
     model::{About, Actor},
     serve::Context,
+    types::BillingPlan,
 };
 
 pub fn is_paid(status: &str) -> bool {

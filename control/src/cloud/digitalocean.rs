@@ -9,7 +9,7 @@ use super::{
     Action, Answer, MARK, Order, Provider, Remote,
     rest::{Paging, Rest, read},
 };
-use crate::api::types::{CloudLocation, CloudSize};
+use crate::types::{CloudLocation, CloudSize};
 
 const PAGING: Paging = Paging { most: 200, next: "/links/pages/next" };
 

@@ -10,12 +10,12 @@ use tokio::time::sleep;
 
 use super::{Action, Answer, Fault, Order, Provider, Remote};
 use crate::{
-    api::types::{CloudPhase as Phase, Duty},
     clock::{HOUR, Timestamp},
     drivers::{Drivers, Due},
     error::{Error, Result},
     serve::Context,
     store::{Fate, Machine, Server, Tx},
+    types::{CloudPhase as Phase, Duty},
 };
 
 /// How long an order with no answer is looked for.

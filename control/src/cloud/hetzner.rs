@@ -10,8 +10,8 @@ use super::{
     rest::{Paging, Rest, read},
 };
 use crate::{
-    api::types::{CloudLocation, CloudSize},
     clock::Timestamp,
+    types::{CloudLocation, CloudSize},
 };
 
 const PAGING: Paging = Paging { most: 50, next: "/meta/pagination/next_page" };

@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 pub use self::driver::run;
 use self::{digitalocean::DigitalOcean, hetzner::Hetzner, rest::Rest};
 use crate::{
-    api::types::{CloudLocation, CloudProvider, CloudSize},
     error::Error,
     serve::Endpoints,
+    types::{CloudLocation, CloudProvider, CloudSize},
 };
 
 /// The label, or the start of the tag, by which a machine is found again.

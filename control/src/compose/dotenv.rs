@@ -15,7 +15,7 @@ pub struct Text {
 }
 
 pub fn is_key(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))
+    coolmesh_schema::names::is_word(text)
 }
 
 /// An error comes with its line.

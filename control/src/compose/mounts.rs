@@ -175,9 +175,7 @@ fn mount(reader: &mut Reader, node: &Node, asked: &Asked, target: &ContainerPath
         Asked { source, .. } if source.is_empty() => {
             volume(draft, &format!("{}{target}", draft.label), target, asked)
         }
-        Asked { is_path: false, source, .. }
-            if source.contains(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)) =>
-        {
+        Asked { is_path: false, source, .. } if !coolmesh_schema::names::is_word(source) => {
             reader.refuse(
                 node,
                 "a volume's name is letters, digits, '.', '_' or '-'; a path starts with ./ or /",

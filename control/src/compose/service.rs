@@ -120,8 +120,7 @@ impl Draft {
 
 pub fn read(reader: &mut Reader, node: &Node) -> Draft {
     let (mut draft, mut keys) = (Draft::new(node), reader.keys(node));
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    if !(1..=63).contains(&node.key.len()) || !node.key.chars().all(is_plain) {
+    if node.key.len() > 63 || !coolmesh_schema::names::is_word(&node.key) {
         reader.refuse(node, "a service's name is 1 to 63 letters, digits, '.', '_' or '-'");
     } else if !draft.label.as_str().eq_ignore_ascii_case(&node.key) {
         reader.note(node, format!("its name in DNS is {}", draft.label));

@@ -11,12 +11,12 @@ use coolmesh_schema::{
 
 use super::step::{Attempt, Halt, Step};
 use crate::{
-    api::types::State,
     fleet::View,
     flux::{CallError, Inlet},
     ids::UploadId,
     model::{Architecture, Build, Instructions, Origin, Redactor, Transcript, instructions},
     store::{Application, Artifact, Deployment, Transition, Tx},
+    types::State,
     workload::relay,
 };
 

@@ -4,11 +4,11 @@ use coolmesh_schema::primitives::{ContainersDelete, ContainersStart, ContainersS
 
 use super::step::{Attempt, Halt, Step, all};
 use crate::{
-    api::types::State,
     flux::or_gone,
     model::Placement,
     store::{Deployment, Transition},
     timing::CALL,
+    types::State,
     workload::Workload,
 };
 

@@ -7,12 +7,12 @@ use tokio::time::sleep;
 
 use super::step::{Halt, Step};
 use crate::{
-    api::types::State,
     clock::Timestamp,
     error::Result,
     ids::DeploymentId,
     serve::Context,
     store::{Deployment, Transition},
+    types::State,
 };
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);

@@ -13,13 +13,13 @@ use tokio::time::{Instant, sleep};
 
 use super::Survey;
 use crate::{
-    api::types::{Duty, Standing},
     error::Result,
     fleet::{Presence, SharedView, View, WantedNow},
     ids::AppId,
     model::Placement,
     serve::Context,
     store::Deployment,
+    types::{Duty, Standing},
 };
 
 /// Between two attempts that leave the same wounds. A change in the cluster ends the wait.

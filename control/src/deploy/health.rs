@@ -11,10 +11,10 @@ use tokio::time::timeout;
 
 use super::step::{Attempt, Halt, Step};
 use crate::{
-    api::types::{MeshState, State},
     fleet::View,
     model::{Check, Placement},
     store::{Artifact, Deployment, Transition},
+    types::{MeshState, State},
 };
 
 const LOG_LINES: u32 = 20;

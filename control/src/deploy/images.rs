@@ -11,11 +11,11 @@ use coolmesh_schema::{
 
 use super::step::{Attempt, Halt, Step, all};
 use crate::{
-    api::types::State,
     fleet::Presence,
     model::{Redactor, RegistryHost},
     store::{Artifact, Deployment, Transition},
     timing::CALL,
+    types::State,
 };
 
 impl Step<'_> {

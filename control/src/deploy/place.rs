@@ -10,11 +10,11 @@ use super::{
     survey::Survey,
 };
 use crate::{
-    api::types::{Kind, State},
     fleet::View,
     model::{Life, Placement, container_name},
     planner::Host,
     store::{Deployment, Transition},
+    types::{Kind, State},
 };
 
 impl Step<'_> {

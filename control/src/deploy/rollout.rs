@@ -9,10 +9,10 @@ use tokio::time::timeout;
 
 use super::step::{Attempt, Halt, Step};
 use crate::{
-    api::types::{Kind, State},
     fleet::{APP_LABEL, Part, View},
     model::{Batch, Hook, Placement},
     store::{Deployment, Transition},
+    types::{Kind, State},
 };
 
 impl Step<'_> {

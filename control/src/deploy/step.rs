@@ -7,13 +7,13 @@ use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    api::types::{Kind, Standing, State},
     error::{Error, Result},
     fleet::{Part, SharedView, View},
     flux::CallError,
     model::{Batch, Placement, Redactor, ReleaseEnv},
     serve::Context,
     store::{Deployment, Transition},
+    types::{Kind, Standing, State},
     workload::Workload,
 };
 

@@ -9,13 +9,13 @@ use coolmesh_schema::{
 };
 
 use crate::{
-    api::types::{Duty, Kind, MeshState},
     error::Result,
     fleet::{Presence, SharedView, View},
     ids::DeploymentId,
     model::{PublishedPort, Spec, Strategy},
     planner::{self, Host, Misfit, Plan, Resources},
     store::{Deployment, Intent, Server, Tx, Volume},
+    types::{Duty, Kind, MeshState},
 };
 
 const NO_BUILDER: &str = "no server that is connected offers to build it; set `builder = true` in one's config.toml \

@@ -14,7 +14,6 @@ use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use time::OffsetDateTime;
 
 use crate::{
-    api::types::MeshState,
     clock::HOUR,
     error::{Error, Result},
     ids::random_text,
@@ -22,6 +21,7 @@ use crate::{
     model::{About, Actor},
     serve::Context,
     store::{Applicant, Cluster, Keys, Server, Tx},
+    types::MeshState,
 };
 
 const MAX_SEEDS: usize = 16;

@@ -43,7 +43,7 @@ async fn tell(
         let via = view.read(|view| view.via.clone()).filter(|via| *via != server.uuid);
         let via = via.ok_or_else(|| anyhow::anyhow!("no other server is connected"))?;
         let eviction = Eviction::sign(&authority, server.uuid.clone())?;
-        context.flux.call(&via, &MeshEvict { eviction }, CALL).await?;
+        view.unless_away(&via, context.flux.call(&via, &MeshEvict { eviction }, CALL)).await?;
         told.insert(server.uuid);
     }
     Ok(())

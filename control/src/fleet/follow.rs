@@ -17,8 +17,6 @@ use crate::{flux::CallError, serve::Context};
 
 /// Short, because a host that loses power keeps its stream for a long while, and only silence shows it.
 const WAIT: Duration = Duration::from_secs(1);
-/// After this, others are asked while the page is still waited for.
-const QUIET: Duration = Duration::from_millis(1500);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(4);
 pub const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A busy replica is often a few writes behind, but not for this long on end.
@@ -75,7 +73,12 @@ async fn better_than(context: &Context, view: &SharedView, host: &HostId) -> (Ho
         let (heard, is_cut_off, own_lag, is_quiet) = view.read(|view| {
             let (members, heard_at) = (view.replica.members.values(), view.replica.heard_at);
             let heard = heard(view, members.clone());
-            (heard, !is_most(view, heard), lag(members), heard_at.is_some_and(|at| at.elapsed() > QUIET))
+            (
+                heard,
+                !is_most(view, heard),
+                lag(members),
+                heard_at.is_some_and(|at| at.elapsed() > context.timing.quiet),
+            )
         });
         if own_lag == 0 {
             current_at = Instant::now();

@@ -22,7 +22,6 @@ use super::{
     APP_LABEL, DEPLOYMENT_LABEL, GRACE_LABEL, Presence, SharedView, View, registrations, wanted::Wanted,
 };
 use crate::{
-    api::types::State,
     error::Result,
     flux::{CallError, or_gone},
     ids::ClusterId,
@@ -30,6 +29,7 @@ use crate::{
     serve::Context,
     store::Intent,
     timing::CALL,
+    types::State,
 };
 
 const MAX_AT_ONCE: usize = 64;

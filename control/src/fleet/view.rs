@@ -17,10 +17,10 @@ use super::{
     replica::{HostFacts, Replica},
 };
 use crate::{
-    api::types::{Duty, MeshState, Standing},
     model::{Architecture, Placement},
     store::Server,
     timing::Timing,
+    types::{Duty, MeshState, Standing},
 };
 
 pub struct View {

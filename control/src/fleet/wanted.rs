@@ -10,9 +10,9 @@ use coolmesh_schema::{
 
 use super::caddy;
 use crate::{
-    api::types::Kind,
     model::Placement,
     store::{Connection, Deployment, Intent, Tls},
+    types::Kind,
 };
 
 pub const APP_LABEL: &str = "io.coolmesh.app";

@@ -67,7 +67,7 @@ impl CallError {
 
 impl From<reqwest::Error> for CallError {
     fn from(error: reqwest::Error) -> Self {
-        Self::Unreachable(format!("Flux does not answer: {}", anyhow::Error::new(error).root_cause()))
+        Self::Unreachable(format!("Flux does not answer: {}", crate::outbound::root_cause(error)))
     }
 }
 

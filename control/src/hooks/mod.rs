@@ -20,7 +20,6 @@ use self::{
     forge::Forge,
 };
 use crate::{
-    api::types::Outcome,
     clock::Timestamp,
     error::{Error, Result},
     http::{client_address, read_body},
@@ -28,6 +27,7 @@ use crate::{
     model::{About, Actor, Git},
     serve::Context,
     store::{Application, Cause, NewDelivery, Tx},
+    types::Outcome,
 };
 
 pub const PATH: &str = "/webhooks";

@@ -5,7 +5,7 @@ use reqwest::{RequestBuilder, Url, header};
 use serde_json::{Value, json};
 
 use super::{Challenge, Vouched};
-use crate::{api::types::Provider, store::Registration};
+use crate::{store::Registration, types::Provider};
 
 const PAGE: usize = 100;
 const MAX_PAGES: usize = 20;

@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::totp::Factor;
 use crate::{
-    api::types::{Provider, ProviderKind, Role},
     ids::{TeamId, random_text},
     model::Email,
     store::Registration,
+    types::{Provider, ProviderKind, Role},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(15);

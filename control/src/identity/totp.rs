@@ -4,7 +4,7 @@ use coolmesh_schema::{pki::Fingerprint, secret::Secret};
 use serde::{Deserialize, Serialize};
 use totp_rs::Builder;
 
-use crate::{api::types::TotpSetup, clock::Timestamp, ids::random_text, model::Email};
+use crate::{clock::Timestamp, ids::random_text, model::Email, types::TotpSetup};
 
 const RECOVERY_CODES: usize = 10;
 

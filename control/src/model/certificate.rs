@@ -54,6 +54,10 @@ impl Bundle {
         if not_after.has_passed() {
             return Err(("certificate", "it has expired"));
         }
+        // The issuer's clock may be a little ahead of ours.
+        if is_uploaded && not_before.remaining().as_secs() > 300 {
+            return Err(("certificate", "it is not valid yet"));
+        }
         let private = PrivateKeyDer::from_pem_slice(key.as_bytes());
         let private = private.or(Err(("private_key", "give a key in PEM, with no passphrase")))?;
         CertifiedKey::from_der(certificates, private, &tls_provider())

@@ -8,7 +8,7 @@ use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
 use super::{Domain, Email};
-use crate::api::types::BillingPlan;
+use crate::types::BillingPlan;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(default)]

@@ -4,9 +4,9 @@
 
 use super::{Abilities, Ability};
 use crate::{
-    api::types::{Access, Permission, Role},
     error::{Error, Result},
     ids::{EnvironmentId, ProjectId, TeamId},
+    types::{Access, Permission, Role},
 };
 
 /// What a route, or one part of a request, takes.
@@ -206,7 +206,7 @@ impl Rights {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::types::Grant;
+    use crate::types::Grant;
 
     fn member(access: Access) -> Rights {
         Rights {

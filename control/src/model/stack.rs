@@ -35,11 +35,12 @@ pub struct Context {
 }
 
 impl StackSource {
-    /// Makes it the one compose file. The files that it refers to stay.
+    /// Makes it the first compose file. Those that override it stay, as do the files that it refers to.
     pub fn set_text(&mut self, text: &str) {
-        let path = self.project.files.first().map_or(LONE_FILE, String::as_str).to_owned();
-        self.files.insert(path.clone(), Data(text.into()));
-        self.project.files = vec![path];
+        if self.project.files.is_empty() {
+            self.project.files.push(LONE_FILE.into());
+        }
+        self.files.insert(self.project.files[0].clone(), Data(text.into()));
     }
 
     /// Of the first compose file.

@@ -13,7 +13,7 @@ checked_string!(
     |text| {
         text.len() <= 40
             && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
+            && coolmesh_schema::names::is_word(text)
     }
 );
 

@@ -7,13 +7,13 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::{
-    api::types::Standing,
     clock::DAY,
     error::Result,
     fleet::View,
     ids::TeamId,
     serve::Context,
     store::{Server, Tx},
+    types::Standing,
 };
 
 /// Percentages of a disk. They are apart, so that a disk which hovers at one is reported once.

@@ -4,9 +4,9 @@ use coolmesh_schema::secret::Secret;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    api::types::Notice,
     model::{Email, Installation},
     store::Invitation,
+    types::Notice,
 };
 
 #[derive(Serialize, Deserialize)]

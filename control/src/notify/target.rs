@@ -8,10 +8,10 @@ use serde_json::json;
 
 use super::letter::heading;
 use crate::{
-    api::types::{ChannelKind, Notice},
     clock::Timestamp,
     ids::LetterId,
     model::Email,
+    types::{ChannelKind, Notice},
 };
 
 const SECRET_PREFIX: &str = "whsec_";

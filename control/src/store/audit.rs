@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Tx, logs::printable, sql::json};
+use super::{
+    Tx,
+    sql::{json, printable},
+};
 use crate::{
     clock::Timestamp,
     error::Result,
@@ -36,7 +39,7 @@ pub struct AuditFilter {
     pub action: Option<String>,
     /// An id or a name.
     pub resource: Option<String>,
-    /// Anywhere in the row, in any case.
+    /// Anywhere in the row, in any case, though SQLite knows the cases of ASCII only.
     pub text: Option<String>,
     pub is_denied: Option<bool>,
     pub since: Option<Timestamp>,
@@ -104,7 +107,7 @@ impl Tx {
                 &filter.until.unwrap_or(Timestamp(i64::MAX)),
                 &filter.actor,
                 &filter.is_denied.map(i64::from),
-                &format!("{}%", literal(&filter.action)),
+                &format!("{}%", literal(&filter.action).to_lowercase()),
                 &filter.resource,
                 &format!("%{}%", literal(&filter.text)),
                 &take,

@@ -2,13 +2,16 @@
 
 use serde::Deserialize;
 
-use super::{BackupSchedule, Tx, logs::printable, sql::json};
+use super::{
+    BackupSchedule, Tx,
+    sql::{json, printable},
+};
 use crate::{
-    api::types::RunStatus,
     clock::Timestamp,
     error::{Error, Result},
     ids::{AppId, BackupId, BackupScheduleId, StorageId, TeamId},
     model::{Home, Policy, Stored},
+    types::RunStatus,
 };
 
 /// Of each schedule.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::Tx;
-use crate::{api::types::Holdings, clock::Timestamp, error::Result, ids::TeamId};
+use crate::{clock::Timestamp, error::Result, ids::TeamId, types::Holdings};
 
 impl Tx {
     pub async fn deployments_by_state(&mut self) -> Result<BTreeMap<String, i64>> {

@@ -12,6 +12,8 @@ use crate::{
     model::{Bundle, Coverage, Domain},
 };
 
+const MAX_UPLOADED: usize = 500;
+
 #[derive(Deserialize)]
 pub struct Certificate {
     pub uuid: CertificateId,
@@ -105,23 +107,19 @@ impl Tx {
         Ok(sealed.first().map(|sealed| self.vault().open(uuid.as_str(), sealed)).transpose()?)
     }
 
-    /// Those of the first team. One of their ingresses has port 80 where a control node is a server too.
-    pub async fn home_clusters(&mut self) -> Result<Vec<ClusterId>> {
-        self.column("SELECT uuid AS n FROM clusters WHERE team_id = (SELECT MIN(id) FROM teams)", &[]).await
-    }
-
     /// It takes the place of one of its kind with the same names.
     pub async fn add_certificate(
         &mut self,
         team: TeamId,
         Bundle { pem, coverage }: &Bundle,
     ) -> Result<CertificateId> {
-        for old in self.certificates().await?.all {
-            if (old.team_id, &old.coverage.names, old.coverage.is_uploaded)
-                == (team, &coverage.names, coverage.is_uploaded)
-            {
-                self.delete_certificate(team, &old.uuid).await?;
-            }
+        let mut alike = self.certificates_of(team).await?;
+        alike.retain(|it| it.coverage.is_uploaded == coverage.is_uploaded);
+        for old in alike.extract_if(.., |it| it.coverage.names == coverage.names) {
+            self.delete_certificate(team, &old.uuid).await?;
+        }
+        if coverage.is_uploaded {
+            super::require_fewer(alike.len(), MAX_UPLOADED, "uploaded certificates")?;
         }
         let (uuid, id) = (CertificateId::generate(), self.next_id().await?);
         let sealed = self.vault().seal(uuid.as_str(), pem)?;
@@ -165,11 +163,5 @@ impl Tx {
             }
         }
         Ok(tls)
-    }
-
-    pub(super) async fn revise_team(&mut self, team: TeamId) -> Result<()> {
-        let sql = "UPDATE clusters SET revision = revision + 1
-                   WHERE team_id = $1 OR uuid IN (SELECT cluster_uuid FROM cluster_shares WHERE team_id = $1)";
-        self.run(sql, &[&team]).await.map(drop)
     }
 }

@@ -4,11 +4,11 @@ use serde::Deserialize;
 
 use super::{Tx, sql::json};
 use crate::{
-    api::types::Topic,
     clock::Timestamp,
     error::{Error, Result},
     ids::{ChannelId, TeamId},
     notify::Target,
+    types::Topic,
 };
 
 /// Of one team.
@@ -55,8 +55,8 @@ impl Tx {
         topics: &[Topic],
         target: &Target,
     ) -> Result<Channel> {
-        if uuid.is_none() && self.channels(team).await?.len() >= MAX_CHANNELS {
-            return Err(Error::Refused(format!("A team may have {MAX_CHANNELS} channels.")));
+        if uuid.is_none() {
+            super::require_fewer(self.channels(team).await?.len(), MAX_CHANNELS, "channels")?;
         }
         let (uuid, id) = (uuid.unwrap_or_else(ChannelId::generate), self.next_id().await?);
         let sealed = self.vault().seal(uuid.as_str(), target)?;

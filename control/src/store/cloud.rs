@@ -3,13 +3,16 @@
 use coolmesh_schema::{names::HostId, secret::Secret};
 use serde::{Deserialize, Serialize};
 
-use super::{Server, Tx, logs::printable, sql::json};
+use super::{
+    Server, Tx,
+    sql::{json, printable},
+};
 use crate::{
-    api::types::{CloudPhase, CloudProvider},
     clock::Timestamp,
     cloud::Wish,
     error::{Error, Result},
     ids::{CloudAccountId, TeamId},
+    types::{CloudPhase, CloudProvider},
 };
 
 #[derive(Deserialize)]

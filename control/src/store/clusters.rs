@@ -119,4 +119,15 @@ impl Tx {
     pub(super) async fn revise(&mut self, cluster: &ClusterId) -> Result<()> {
         self.run("UPDATE clusters SET revision = revision + 1 WHERE uuid = $1", &[cluster]).await.map(drop)
     }
+
+    /// Those of the first team. One of their ingresses has port 80 where a control node is a server too.
+    pub async fn home_clusters(&mut self) -> Result<Vec<ClusterId>> {
+        self.column("SELECT uuid AS n FROM clusters WHERE team_id = (SELECT MIN(id) FROM teams)", &[]).await
+    }
+
+    pub(super) async fn revise_team(&mut self, team: TeamId) -> Result<()> {
+        let sql = "UPDATE clusters SET revision = revision + 1
+                   WHERE team_id = $1 OR uuid IN (SELECT cluster_uuid FROM cluster_shares WHERE team_id = $1)";
+        self.run(sql, &[&team]).await.map(drop)
+    }
 }

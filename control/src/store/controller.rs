@@ -2,13 +2,17 @@
 
 use coolmesh_schema::names::HostId;
 
-use super::{Connection, Deployment, Run, Server, Tx, deployments::select, logs::printable, sql::json};
+use super::{
+    Connection, Deployment, Run, Server, Tx,
+    deployments::select,
+    sql::{json, printable},
+};
 use crate::{
-    api::types::{Kind, State},
     clock::Timestamp,
     error::Result,
     ids::{AppId, ClusterId, DeploymentId},
     model::Placement,
+    types::{Kind, State},
 };
 
 /// Everything that may have containers in one cluster.

@@ -4,11 +4,11 @@ use serde::Deserialize;
 
 use super::Tx;
 use crate::{
-    api::types::{Billing, BillingPlan},
     billing::{Subscription, is_paid},
     clock::Timestamp,
     error::{Error, Result},
     ids::TeamId,
+    types::{Billing, BillingPlan},
 };
 
 #[derive(Deserialize)]
@@ -33,7 +33,12 @@ impl Tx {
         self.first("SELECT * FROM customers WHERE team_id = $1", &[&team]).await
     }
 
-    pub async fn note_checkout(&mut self, team: TeamId, stripe_id: &str, checkout_id: &str) -> Result<()> {
+    pub async fn note_checkout(
+        &mut self,
+        team: TeamId,
+        stripe_id: &str,
+        checkout_id: Option<&str>,
+    ) -> Result<()> {
         let sql = "INSERT INTO customers (team_id, stripe_id, checkout_id, notices, due_at) VALUES ($1, $2, $3, 0, 0)
                    ON CONFLICT (team_id) DO UPDATE SET stripe_id = $2, checkout_id = $3, notices = customers.notices + 1, due_at = 0";
         self.run(sql, &[&team, &stripe_id, &checkout_id]).await.map(drop)

@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use super::{Application, Tx, logs::printable};
-use crate::{api::types::Outcome, clock::Timestamp, error::Result, ids::DeploymentId};
+use super::{Application, Tx, sql::printable};
+use crate::{clock::Timestamp, error::Result, ids::DeploymentId, types::Outcome};
 
 /// Of each outcome, so that a stranger's deliveries cannot push out those by which duplicates are known.
 const KEPT: i64 = 200;

@@ -7,11 +7,11 @@ use serde::Deserialize;
 
 use super::{Application, Artifact, Tx};
 use crate::{
-    api::types::{Kind, State},
     clock::Timestamp,
     error::{Error, Result},
     ids::{AppId, ClusterId, DeploymentId, ReleaseId, TeamId},
     model::{Batch, Hook, Placement, Script, Spec, Strategy, batches, container_name},
+    types::{Kind, State},
 };
 
 /// A deployment, with its release and what it needs of its application.

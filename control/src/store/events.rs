@@ -2,13 +2,13 @@
 
 use serde::Deserialize;
 
-use super::{Tx, logs::printable};
+use super::{Tx, sql::printable};
 use crate::{
-    api::types::{Notice, Topic},
     clock::Timestamp,
     error::Result,
     ids::{AppId, DeploymentId, TeamId},
     notify::Letter,
+    types::{Notice, Topic},
 };
 
 /// For each resource, however young they are.

@@ -34,11 +34,20 @@ macro_rules! aging {
     };
 }
 
-fn tables(history_before: Timestamp) -> [([&'static str; 2], Timestamp); 8] {
+/// A deployment's log goes whole, so its end says when.
+const LOGS: [&str; 2] = [
+    "SELECT COUNT(*) AS n FROM (SELECT 1 FROM deployments d WHERE finished_at < $1
+     AND EXISTS (SELECT 1 FROM deployment_logs WHERE deployment_uuid = d.uuid) LIMIT 1) old",
+    "DELETE FROM deployment_logs WHERE deployment_uuid IN (SELECT uuid FROM deployments d WHERE finished_at < $1
+     AND EXISTS (SELECT 1 FROM deployment_logs WHERE deployment_uuid = d.uuid) LIMIT 5)",
+];
+
+fn tables(history_before: Timestamp) -> [([&'static str; 2], Timestamp); 9] {
     let now = Timestamp::now();
     [
         (aging!("audit" "id" "created_at"), history_before),
         (aging!("events" "id" "created_at"), history_before),
+        (LOGS, history_before),
         (aging!("transfers" "uuid" "finished_at"), history_before),
         (aging!("replays" "hash" "created_at"), now - DAY),
         (aging!("sessions" "uuid" "expires_at"), now),

@@ -5,11 +5,11 @@ use serde::Deserialize;
 
 use super::{Member, Tx, User, sql::json, teams::hash};
 use crate::{
-    api::types::Access,
     clock::{DAY, Timestamp},
     error::{Error, Result},
     ids::{InvitationId, TeamId, UserId, random_text},
     model::Email,
+    types::Access,
 };
 
 /// Of one team.

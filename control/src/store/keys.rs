@@ -3,13 +3,15 @@
 use coolmesh_schema::secret::Secret;
 use serde::Deserialize;
 
-use super::Tx;
+use super::{Tx, require_fewer};
 use crate::{
     clock::Timestamp,
     error::{Error, Result},
     ids::{KeyId, TeamId},
     model::DeployKey,
 };
+
+const MAX_KEYS: usize = 1000;
 
 #[derive(Deserialize)]
 pub struct PrivateKey {
@@ -21,6 +23,7 @@ pub struct PrivateKey {
     pub public_key: Option<String>,
     key_sealed: String,
     pub created_at: Timestamp,
+    pub updated_at: Timestamp,
 }
 
 impl Tx {
@@ -44,11 +47,12 @@ impl Tx {
         description: Option<&str>,
         key: &DeployKey,
     ) -> Result<PrivateKey> {
+        require_fewer(self.private_keys(team).await?.len(), MAX_KEYS, "private keys")?;
         let (uuid, id) = (KeyId::generate(), self.next_id().await?);
         let sealed = self.vault().seal(uuid.as_str(), &key.private)?;
         self.run(
-            "INSERT INTO private_keys (uuid, id, team_id, name, description, public_key, key_sealed, created_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+            "INSERT INTO private_keys (uuid, id, team_id, name, description, public_key, key_sealed, created_at, updated_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8)",
             &[&uuid, &id, &team, &name, &description, &key.public, &sealed, &Timestamp::now()],
         )
         .await?;
@@ -60,10 +64,15 @@ impl Tx {
             (key.key_sealed, key.public_key) =
                 (self.vault().seal(key.uuid.as_str(), &new.private)?, new.public.clone());
         }
-        let sql = "UPDATE private_keys SET name = $1, description = $2, public_key = $3, key_sealed = $4 WHERE uuid = $5";
-        self.run(sql, &[&key.name, &key.description, &key.public_key, &key.key_sealed, &key.uuid])
-            .await
-            .map(drop)
+        key.updated_at = Timestamp::now();
+        let sql = "UPDATE private_keys SET name = $1, description = $2, public_key = $3, key_sealed = $4, updated_at = $6
+                   WHERE uuid = $5";
+        self.run(
+            sql,
+            &[&key.name, &key.description, &key.public_key, &key.key_sealed, &key.uuid, &key.updated_at],
+        )
+        .await
+        .map(drop)
     }
 
     pub async fn delete_private_key(&mut self, key: &PrivateKey) -> Result<()> {

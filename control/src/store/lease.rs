@@ -99,6 +99,8 @@ impl Store {
             let sql = pulse.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
             self.shared.is_away.send_if_modified(std::mem::take);
             let mut tx = Tx { sql, shared: self.shared.clone(), _turn: None };
+            // A renewal that a crash loses harms nobody, and one that waited for a busy disk would cost the lead.
+            tx.run("SET LOCAL synchronous_commit = off", &[]).await?;
             let renew = concat!("UPDATE control_nodes SET seen_at = ", now!(), " WHERE run = $1");
             tx.run(renew, &[&self.shared.run]).await?;
             let (roll, revision) = tx.roll(lease).await?;

@@ -2,10 +2,10 @@
 
 use serde::Deserialize;
 
-use super::{Deployment, Tx};
-use crate::{api::types::State, clock::Timestamp, error::Result, ids::DeploymentId};
+use super::{Deployment, Tx, sql::printable};
+use crate::{clock::Timestamp, error::Result, ids::DeploymentId, types::State};
 
-/// Past this many entries, a deployment's log takes only its transitions.
+/// Past this many entries, a deployment's log takes only its error and its closing line.
 const MAX_ENTRIES: i64 = 20_000;
 
 #[derive(Deserialize)]
@@ -87,9 +87,4 @@ impl Tx {
     async fn last_entry(&mut self, uuid: &DeploymentId) -> Result<i64> {
         self.number("SELECT MAX(seq) AS n FROM deployment_logs WHERE deployment_uuid = $1", &[uuid]).await
     }
-}
-
-/// Hosts and containers write some of this text. PostgreSQL refuses NUL, and terminals obey escapes.
-pub(super) fn printable(text: &str) -> String {
-    text.chars().filter(|c| !c.is_control() || matches!(c, '\n' | '\t')).take(20 << 10).collect()
 }

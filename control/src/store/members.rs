@@ -4,9 +4,9 @@ use serde::Deserialize;
 
 use super::{Tx, sql::json};
 use crate::{
-    api::types::{Access, Grant, Role},
     error::{Error, Result},
     ids::{TeamId, UserId},
+    types::{Access, Grant, Role},
 };
 
 #[derive(Clone, Deserialize)]

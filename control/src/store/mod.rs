@@ -1,7 +1,7 @@
 //! Intent, in SQL that serves SQLite and PostgreSQL alike.
 //!
 //! Whatever the API can ask for takes a [`TeamId`](crate::ids::TeamId), or a row that was found through
-//! one, and only the API's gate gives out either. Controllers act for every team, and use the methods in [`controller`] and [`enrolment`].
+//! one, and only the API's gate gives out either. The methods that take neither span every team, and are for controllers.
 
 mod alarms;
 mod applications;
@@ -257,4 +257,9 @@ impl Tx {
     fn vault(&self) -> &Vault {
         &self.shared.vault
     }
+}
+
+/// For before a team is given one more.
+fn require_fewer(count: usize, most: usize, what: &str) -> Result<()> {
+    (count < most).then_some(()).ok_or_else(|| Error::Refused(format!("A team may have {most} {what}.")))
 }

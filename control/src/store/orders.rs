@@ -3,7 +3,7 @@
 use coolmesh_schema::secret::Secret;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{Tx, logs::printable};
+use super::{Tx, sql::printable};
 use crate::{
     clock::Timestamp,
     error::Result,

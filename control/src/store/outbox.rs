@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Channel, Tx, channels::select, logs::printable};
+use super::{Channel, Tx, channels::select, sql::printable};
 use crate::{
     clock::Timestamp,
     error::{Error, Result},

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Tx, User};
 use crate::{
-    api::types::Provider,
     error::{Error, Result},
     ids::UserId,
+    types::Provider,
 };
 
 #[derive(Clone, Serialize, Deserialize)]

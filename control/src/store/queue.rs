@@ -2,11 +2,11 @@
 
 use super::{Application, Artifact, Deployment, Release, Transition, Tx, sql::json};
 use crate::{
-    api::types::{Kind, State},
     clock::Timestamp,
     error::{Error, Result},
     ids::{DeploymentId, ReleaseId},
     model::Spec,
+    types::{Kind, State},
 };
 
 /// The release that a rollback is to.

@@ -3,13 +3,15 @@
 use coolmesh_schema::secret::Secret;
 use serde::Deserialize;
 
-use super::Tx;
+use super::{Tx, require_fewer};
 use crate::{
     clock::Timestamp,
     error::{Error, Result},
     ids::{RegistryId, TeamId},
     model::RegistryHost,
 };
+
+const MAX_REGISTRIES: usize = 100;
 
 #[derive(Deserialize)]
 pub struct Registry {
@@ -41,7 +43,10 @@ impl Tx {
         username: String,
         password: &Secret,
     ) -> Result<Registry> {
-        let uuid = self.registry(team, &host).await?.map_or_else(RegistryId::generate, |known| known.uuid);
+        let (same, others): (Vec<_>, Vec<_>) =
+            self.registries(team).await?.into_iter().partition(|it| it.host == host);
+        require_fewer(others.len(), MAX_REGISTRIES, "registry logins")?;
+        let uuid = same.into_iter().next().map_or_else(RegistryId::generate, |known| known.uuid);
         let (password_sealed, updated_at) = (self.vault().seal(uuid.as_str(), password)?, Timestamp::now());
         self.run(
             "INSERT INTO registries (uuid, team_id, host, username, password_sealed, updated_at)

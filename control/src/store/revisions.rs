@@ -9,7 +9,7 @@ use crate::{
     clock::Timestamp,
     compose::Service,
     error::Result,
-    ids::{ReleaseId, random_text},
+    ids::{AppId, ReleaseId, random_text},
     model::StackSource,
 };
 
@@ -21,6 +21,8 @@ pub struct Revision {
     pub number: i64,
     pub previous: Option<i64>,
     content_sealed: String,
+    /// A service that never ran under it has since been removed.
+    is_spoilt: bool,
     /// By service.
     pub releases: BTreeMap<String, ReleaseId>,
     pub created_at: Timestamp,
@@ -47,14 +49,26 @@ impl Tx {
         Ok(self.vault().open(&revision.uuid, &revision.content_sealed)?)
     }
 
-    /// Whether each of its releases has served, as far as its services are still there.
+    /// Whether each of its releases has served.
     pub async fn has_served(&mut self, revision: &Revision) -> Result<bool> {
         for release in revision.releases.values() {
             if self.release(Some(release)).await?.is_some_and(|release| release.served_at.is_none()) {
                 return Ok(false);
             }
         }
-        Ok(true)
+        Ok(!revision.is_spoilt)
+    }
+
+    /// For before a service goes, and its releases with it.
+    pub(super) async fn judge_revisions(&mut self, stack: &Stack, leaving: &AppId) -> Result<()> {
+        let sql = "SELECT uuid AS n FROM releases WHERE application_uuid = $1 AND served_at IS NULL";
+        let unserved: Vec<ReleaseId> = self.column(sql, &[leaving]).await?;
+        for revision in self.revisions(stack).await? {
+            if revision.releases.values().any(|release| unserved.contains(release)) {
+                self.run("UPDATE revisions SET is_spoilt = 1 WHERE uuid = $1", &[&revision.uuid]).await?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn add_revision(

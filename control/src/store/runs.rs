@@ -2,13 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Schedule, Task, Tx, logs::printable, sql::json};
+use super::{
+    Schedule, Task, Tx,
+    sql::{json, printable},
+};
 use crate::{
-    api::types::RunStatus,
     clock::Timestamp,
     error::Result,
     ids::{AppId, ClusterId, DeploymentId, RunId},
     model::Placement,
+    types::RunStatus,
 };
 
 /// Of each schedule and status, so that many skipped runs do not push out the last that failed.

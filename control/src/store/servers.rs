@@ -10,13 +10,17 @@ use coolmesh_schema::{
 use ipnet::Ipv4Net;
 use serde::Deserialize;
 
-use super::{Cluster, Tx, logs::printable, sql::json, teams::hash};
+use super::{
+    Cluster, Tx,
+    sql::{json, printable},
+    teams::hash,
+};
 use crate::{
-    api::types::Duty,
     clock::Timestamp,
     error::{Error, Result},
     ids::{ClusterId, TeamId, generate_host_id, random_text},
     model::Labels,
+    types::Duty,
 };
 
 #[derive(Clone, PartialEq, Eq, Deserialize)]

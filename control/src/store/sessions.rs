@@ -5,7 +5,7 @@ use std::time::Duration;
 use coolmesh_schema::secret::Secret;
 use serde::Deserialize;
 
-use super::{Tx, User, logs::printable, teams::hash};
+use super::{Tx, User, sql::printable, teams::hash};
 use crate::{
     clock::{DAY, Timestamp},
     error::Result,

@@ -16,11 +16,11 @@ use sqlx::{
 
 use super::Tx;
 use crate::{
-    api::types::{CloudPhase, CloudProvider, Duty, Kind, Outcome, RunStatus, State},
     clock::Timestamp,
     error::{Error, Result},
     ids::*,
     model::{Architecture, Domain, Email, MountName, RegistryHost},
+    types::{CloudPhase, CloudProvider, Duty, Kind, Outcome, RunStatus, State},
 };
 
 /// A null keeps its type, which PostgreSQL needs.
@@ -143,4 +143,9 @@ pub(super) fn plain(row: &AnyRow, index: usize) -> sqlx::Result<Value> {
         Ok(text) => Ok(text.into()),
         Err(_) => row.try_get::<Option<i64>, _>(index).map(Into::into),
     }
+}
+
+/// Hosts and containers write some of this text. PostgreSQL refuses NUL, and terminals obey escapes.
+pub(super) fn printable(text: &str) -> String {
+    text.chars().filter(|c| !c.is_control() || matches!(c, '\n' | '\t')).take(20 << 10).collect()
 }

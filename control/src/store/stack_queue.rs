@@ -8,11 +8,11 @@ use super::{
     revisions::{Content, Revision},
 };
 use crate::{
-    api::types::{Kind, State},
     compose::Service,
     error::{Error, Result},
     ids::{AppId, DeploymentId, ReleaseId},
     model::{AppSecrets, Origin, ReleaseEnv, Source, Spec, StackSource},
+    types::{Kind, State},
 };
 
 /// Which services are given new containers.
@@ -38,6 +38,7 @@ impl Tx {
     pub async fn set_services(&mut self, stack: &Stack, services: &[Service]) -> Result<Vec<Application>> {
         let mut known = self.services_of(stack).await?;
         for gone in known.extract_if(.., |app| services.iter().all(|it| it.label != app.service)) {
+            self.judge_revisions(stack, &gone.uuid).await?;
             self.delete_application(&gone).await?;
         }
         let mut apps = Vec::new();

@@ -5,13 +5,16 @@ use std::{collections::BTreeSet, time::Duration};
 use coolmesh_schema::names::{HostId, VolumeName};
 use serde::{Deserialize, Serialize};
 
-use super::{Application, Backup, Server, Tx, Volume, logs::printable, sql::json};
+use super::{
+    Application, Backup, Server, Tx, Volume,
+    sql::{json, printable},
+};
 use crate::{
-    api::types::RunStatus,
     clock::Timestamp,
     error::{Error, Result},
     ids::{AppId, BackupId, EnvironmentId, TeamId, TransferId, VolumeId, random_text},
     model::{Home, MountName, Spec, Subject},
+    types::RunStatus,
 };
 
 #[derive(Deserialize)]

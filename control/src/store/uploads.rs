@@ -13,7 +13,10 @@ use crate::{
 
 /// For one that no application has been given.
 const KEPT: Duration = Duration::from_secs(3600);
-const MAX_UNUSED: i64 = 20;
+/// A stack has one for each service that is built.
+const MAX_UNUSED: i64 = 500;
+/// 4 GiB.
+const MAX_UNUSED_CHUNKS: i64 = 8192;
 
 impl Tx {
     pub async fn begin_upload(&mut self, team: TeamId) -> Result<UploadId> {
@@ -31,6 +34,14 @@ impl Tx {
     }
 
     pub async fn add_chunk(&mut self, upload: &UploadId, seq: i64, bytes: Vec<u8>) -> Result<()> {
+        let sql = "SELECT COUNT(*) AS n FROM uploads own
+                   JOIN uploads other ON other.team_id = own.team_id AND other.application_uuid IS NULL
+                   JOIN upload_chunks c ON c.upload_uuid = other.uuid WHERE own.uuid = $1";
+        if self.number(sql, &[upload]).await? >= MAX_UNUSED_CHUNKS {
+            return Err(Error::Busy(
+                "The team has 4 GiB of uploads from the last hour that it has not used.".into(),
+            ));
+        }
         let uuid = random_text(24);
         let sealed = self.vault().seal_bytes(&uuid, bytes)?;
         let sql = "INSERT INTO upload_chunks (uuid, upload_uuid, seq, bytes_sealed) VALUES ($1, $2, $3, $4)";

@@ -84,12 +84,20 @@ pub struct SharedVariables(HashMap<Level, BTreeMap<String, Variable>>);
 impl SharedVariables {
     /// The value as a container gets it, and the shared variables that went into it.
     pub fn resolve(&self, variable: &Variable) -> Result<(String, Vec<&Variable>), Unresolved> {
+        self.resolve_without(None, variable)
+    }
+
+    pub fn resolve_without(
+        &self,
+        hidden: Option<Level>,
+        variable: &Variable,
+    ) -> Result<(String, Vec<&Variable>), Unresolved> {
         let (value, mut used) = (variable.pair.value(), Vec::new());
         if variable.is_literal {
             return Ok((value.to_owned(), used));
         }
         let value = expand(value, |level, key| {
-            let shared = self.0.get(&level)?.get(key)?;
+            let shared = self.0.get(&level).filter(|_| Some(level) != hidden)?.get(key)?;
             used.push(shared);
             Some(shared.pair.value())
         })?;
@@ -271,7 +279,7 @@ impl Tx {
                 &Timestamp::now(),
                 &is_runtime,
                 &is_buildtime,
-&stack,
+                &stack,
             ],
         )
         .await

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::harness::{Plane, merged, text};
-use crate::api::types::Application;
+use crate::types::Application;
 
 const CREATE: &str = "POST /applications/dockerimage";
 
@@ -50,7 +50,7 @@ async fn a_coolify_script_creates_patches_and_deploys_an_image() {
 #[tokio::test]
 async fn health_needs_no_token_and_errors_are_json() {
     let plane = Plane::new().await;
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let client = super::harness::client().build().unwrap();
     for url in [plane.url("/health"), plane.url("/health").replace("/v1", "")] {
         assert_eq!(client.get(url).send().await.unwrap().text().await.unwrap(), "OK");
     }

@@ -9,8 +9,8 @@ use super::{
     fixture::{Ids, line},
     harness::{CANARY, Plane, column, eventually, text},
 };
-use crate::api::{
-    routes,
+use crate::{
+    api::routes,
     types::{Access, Role},
 };
 

@@ -102,7 +102,7 @@ impl Shop {
 }
 
 fn webhook(plane: &Plane) -> String {
-    plane.url("").replace("/api/v1", "/webhooks/stripe")
+    plane.origin() + "/webhooks/stripe"
 }
 
 async fn pay(page: &str, card: &str) -> (u16, Value) {
@@ -237,4 +237,16 @@ async fn a_declined_card_buys_nothing_and_with_billing_off_nothing_is_limited() 
     assert_eq!(settings["is_billing"], false);
     shop.plane.ok("POST /servers", "").await;
     assert_eq!(shop.deliver(&json!({}), SECRET).await, 404);
+}
+
+#[tokio::test]
+async fn checkouts_that_fail_make_one_customer_between_them() {
+    let shop = Shop::open().await;
+    let plan = json!({"name": "typo", "price": "price_unknown"});
+    assert_eq!(shop.plane.send_as(&shop.administrator, "POST /installation/plans", plan).await.0, 200);
+    for _ in 0..2 {
+        assert_eq!(shop.plane.send("POST /billing/checkout", json!({"plan": "typo"})).await.0, 400);
+    }
+    shop.checkout("small").await;
+    assert_eq!(column(&shop.at_stripe("GET /v1/customers", json!({})).await["data"], "id").len(), 1);
 }

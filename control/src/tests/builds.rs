@@ -152,3 +152,29 @@ async fn a_full_disk_loses_old_images_and_no_rollback_target() {
     assert_eq!(world.asked("images.delete"), [hosts[0].clone()].into());
     assert!(world.asked("volumes.delete").is_empty());
 }
+
+#[tokio::test]
+async fn a_user_in_the_url_is_no_token_and_a_new_token_keeps_its_user() {
+    let (plane, _) = Plane::with_hosts().await;
+    let at = |login: &str| format!("https://{login}@forge.test/shop.git");
+    for (fields, user, token) in [
+        (json!({"git_repository": at("team"), "git_token": "canary-1"}), "team", "canary-1"),
+        (json!({"git_repository": at("team")}), "team", "canary-1"),
+        (json!({"git_token": "canary-2"}), "team", "canary-2"),
+        (json!({"git_repository": at("canary-token-that-is-long")}), "team", "canary-token-that-is-long"),
+        (json!({"git_repository": at("other:canary%2F3")}), "other", "canary/3"),
+    ] {
+        plane.deploy(from_git(fields)).await;
+        let source = json!(plane.hosts.lock().builds().last().unwrap().source);
+        assert_eq!(source["git"]["credentials"], json!({"username": user, "password": token}));
+    }
+}
+
+#[tokio::test]
+async fn a_static_site_can_cease_to_be_one() {
+    let plane = Plane::new().await;
+    for (is_static, pack) in [(true, "static"), (false, "auto")] {
+        let saved = plane.ok(APPLY, from_git(json!({"name": "web", "is_static": is_static}))).await;
+        assert_eq!(plane.get(&format!("/applications/{}", text(&saved["uuid"]))).await["build_pack"], pack);
+    }
+}

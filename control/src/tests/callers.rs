@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::harness::{Plane, read, text};
 use crate::{
-    api::types::{Access, CSRF_HEADER, SESSION_COOKIE, TeamId, UserId},
     store::Member,
+    types::{Access, CSRF_HEADER, SESSION_COOKIE, TeamId, UserId},
 };
 
 pub const PASSWORD: &str = " canary pass phrase 日本 ";

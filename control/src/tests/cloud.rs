@@ -183,3 +183,15 @@ async fn each_failure_says_why_and_leaves_nothing_once_it_is_destroyed() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_token_of_another_project_is_refused_even_while_an_order_has_no_answer() {
+    let plane = Plane::new().await;
+    plane.cloud.world().mishaps.push_back(Mishap::Silence);
+    order(&plane, "hetzner", "rented", "small").await;
+    eventually("the order arrives", async || plane.cloud.world().orders == 1).await;
+    let account = json!({"name": "hetzner", "provider": "hetzner", "token": coolmesh_lab::OTHER_CLOUD_TOKEN});
+    let (status, answer) = plane.send("POST /cloud/accounts", account).await;
+    assert!(status == 422 && answer.to_string().contains("does not reach"), "{answer}");
+    connect(&plane, "hetzner").await;
+}

@@ -10,8 +10,8 @@ use super::{
     fixture::{Ids, line},
     harness::{Plane, column, text},
 };
-use crate::api::{
-    routes,
+use crate::{
+    api::routes,
     types::{Access, Role},
 };
 

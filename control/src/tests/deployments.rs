@@ -9,7 +9,7 @@ use super::{
     harness::{CANARY, Plane, eventually, text},
     hosts::Fault,
 };
-use crate::api::types::{Deployment, State};
+use crate::types::{Deployment, State};
 
 #[tokio::test]
 async fn three_replicas_land_on_three_hosts_as_they_were_asked_for() {
@@ -167,7 +167,7 @@ async fn deployments_of_one_application_queue_a_duplicate_is_the_same_one_and_a_
 {
     let (plane, _) = Plane::with_hosts().await;
     let stuck = plane.queue(json!({"docker_registry_image_name": "deaf"})).await;
-    eventually("it waits", async || plane.deployment(&stuck).await.state == State::HealthWaiting).await;
+    plane.reaches(&stuck, State::HealthWaiting).await;
     let second = plane.queue(json!({})).await;
     let app = plane.deployment(&second).await.application_uuid;
     for method in ["GET", "POST"] {
@@ -217,4 +217,14 @@ async fn deleting_an_application_in_mid_deployment_leaves_nothing() {
             .all(|host| host.containers.is_empty() && host.rules.is_empty() && host.files.is_empty())
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_log_goes_after_the_retention_and_its_deployment_stays() {
+    let (plane, _) = Plane::with_hosts().await;
+    let old = plane.deploy(json!({})).await.deployment_uuid;
+    plane.sql("UPDATE deployments SET finished_at = 1").await;
+    let new = plane.deploy(json!({})).await;
+    eventually("the old log has gone", async || plane.deployment(old.as_str()).await.logs == "[]").await;
+    assert_eq!(plane.deployment(new.deployment_uuid.as_str()).await.logs, new.logs);
 }

@@ -90,9 +90,7 @@ async fn a_token_serves_one_key_even_in_a_race_and_that_key_may_repeat() {
 async fn an_expired_token_is_refused() {
     let plane = Plane::new().await;
     let token = plane.join_token(json!({"expires_in": 60})).await;
-    let mut tx = plane.context().store.write().await.unwrap();
-    tx.run("UPDATE servers SET join_expires_at = join_expires_at - 60000", &[]).await.unwrap();
-    tx.commit().await.unwrap();
+    plane.sql("UPDATE servers SET join_expires_at = join_expires_at - 60000").await;
     let (status, message) = plane.join(&token, &key(), 1).await.unwrap_err();
     assert!(status == 403 && message.contains("has expired"), "{message}");
 }

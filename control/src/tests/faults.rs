@@ -10,7 +10,7 @@ use super::{
     harness::{Plane, eventually, from_git},
     hosts::Fault,
 };
-use crate::{api::types::State, clock::Timestamp};
+use crate::{clock::Timestamp, types::State};
 
 /// The verbs of a rollout of three batches in order, each with how many of its commands go before the one that is hit.
 const COMMANDS: [(&str, usize); 20] = [

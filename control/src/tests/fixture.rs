@@ -11,8 +11,8 @@ use super::{
     routing::self_signed,
     webhooks::{Hook, pull_request},
 };
-use crate::api::{
-    Route,
+use crate::{
+    api::Route,
     types::{Access, Role},
 };
 

@@ -41,7 +41,9 @@ async fn a_replica_that_lags_or_is_far_away_is_left_for_a_better_one() {
 
 #[tokio::test]
 async fn facts_come_from_one_replica_and_from_another_when_it_goes() {
-    let (plane, _) = Plane::with_hosts().await;
+    let (mut plane, _) = Plane::with_hosts().await;
+    plane.timing.quiet = super::harness::PATIENCE;
+    plane.restart().await;
     plane.deploy(json!({})).await;
     let (path, first) = plane.followed().await;
     plane.hosts.lock().received.clear();

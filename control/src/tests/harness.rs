@@ -21,13 +21,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{hosts::Hosts, postgres::Postgres};
 use crate::{
     AcmeOptions, Endpoints, ServeOptions,
-    api::{
-        Backend,
-        types::{Deployment, State},
-    },
+    api::Backend,
     serve::{Bound, Context},
     store::NewToken,
     timing::Timing,
+    types::{Deployment, State},
 };
 
 /// For conditions that should hold at once, on a machine that may be busy.
@@ -164,6 +162,8 @@ impl Plane {
             collection: ms(50),
             slow_tick: ms(3_600_000),
             grace: ms(3_600_000),
+            // A node that stops gives up the lead, so only a stall would ever let this run out.
+            lease: ms(60_000),
             ..Timing::default()
         };
         let cloud = Arc::new(Cloud::start(std::net::TcpListener::bind("127.0.0.1:0").unwrap()).unwrap());
@@ -224,8 +224,12 @@ impl Plane {
         &self.running.as_ref().unwrap().context
     }
 
+    pub fn origin(&self) -> String {
+        format!("http://{}", self.running.as_ref().unwrap().api)
+    }
+
     pub fn url(&self, path: &str) -> String {
-        format!("http://{}/api/v1{path}", self.running.as_ref().unwrap().api)
+        format!("{}/api/v1{path}", self.origin())
     }
 
     /// `route` is a method and a path.
@@ -397,6 +401,15 @@ impl Plane {
     pub fn assert_only(&self, deployment: &Deployment) {
         assert_eq!(self.hosts.owners(), [deployment.deployment_uuid.as_str(); 3]);
         assert_eq!(self.hosts.in_dns(), [deployment.deployment_uuid.as_str(); 3]);
+    }
+}
+
+impl Drop for Plane {
+    fn drop(&mut self) {
+        assert!(
+            std::thread::panicking() || !self.hosts.lock().has_panicked,
+            "a host was sent what it must not be"
+        );
     }
 }
 

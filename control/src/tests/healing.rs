@@ -9,7 +9,7 @@ use super::{
     harness::{Plane, eventually, text},
     hosts::Fault,
 };
-use crate::api::types::Deployment;
+use crate::types::Deployment;
 
 impl Plane {
     pub async fn with_short_grace() -> (Self, [HostId; 3]) {
@@ -42,12 +42,11 @@ impl Plane {
 
     /// Waits for an event of that kind, and gives its message.
     async fn event(&self, of: &Deployment, kind: &str) -> String {
-        let find = async || {
-            let events = self.get(&format!("/applications/{}/events", of.application_uuid)).await;
-            events.as_array().unwrap().iter().find(|it| it["kind"] == kind).map(|it| text(&it["message"]))
-        };
-        eventually(kind, async || find().await.is_some()).await;
-        find().await.unwrap()
+        text(
+            &self
+                .finds(&format!("/applications/{}/events", of.application_uuid), |it| it["kind"] == kind)
+                .await["message"],
+        )
     }
 
     async fn stands(&self, host: &HostId, standing: &str) {

@@ -17,7 +17,7 @@ use coolmesh_schema::{
     names::HostId,
     primitives::*,
 };
-use futures_util::stream;
+use futures_util::{FutureExt, stream};
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::{net::UnixListener, sync::watch, time::timeout};
@@ -57,7 +57,9 @@ impl Hosts {
         let router = Router::new().route(STREAMS_PATH, get(streams)).route(DISPATCH_PATH, post(dispatch));
         let router = router.route(REVOKE_PATH, post(revoke)).route(STREAM_PATH, post(streamed));
         let router = router.route(&format!("{REQUESTS_PATH}/{{id}}/input"), post(input));
-        let router = router.with_state(self.clone());
+        let router = router
+            .layer(axum::middleware::from_fn_with_state(self.clone(), note_panic))
+            .with_state(self.clone());
         AbortOnDropHandle::new(tokio::spawn(async { axum::serve(listener, router).await.unwrap() }))
     }
 
@@ -117,6 +119,18 @@ async fn input(
     if input == "eof" {
         hosts.inputs_ended.send_modify(|ids| ids.push(id));
     }
+}
+
+/// A host asserts things of what it is sent. Left alone, its panic would only drop a connection.
+async fn note_panic(
+    State(hosts): State<Hosts>,
+    request: axum::extract::Request,
+    next: axum::middleware::Next,
+) -> Response {
+    std::panic::AssertUnwindSafe(next.run(request)).catch_unwind().await.unwrap_or_else(|panic| {
+        hosts.lock().has_panicked = true;
+        std::panic::resume_unwind(panic)
+    })
 }
 
 async fn revoke(State(hosts): State<Hosts>, Json(request): Json<Value>) {

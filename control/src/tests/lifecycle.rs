@@ -7,7 +7,7 @@ use super::{
     harness::{Plane, eventually, from_git, text},
     hosts::Fault,
 };
-use crate::api::types::State;
+use crate::types::State;
 
 #[tokio::test]
 async fn a_rollback_runs_the_earlier_image_and_variables_and_never_builds() {
@@ -161,7 +161,7 @@ async fn a_step_that_hangs_meets_its_deadline_and_the_next_deployment_runs() {
             .then_some(Fault::Hang)
     });
     let stuck = plane.queue(json!({"docker_registry_image_name": "slow"})).await;
-    plane.reaches(&stuck, State::Pulling).await;
+    eventually("it pulls", async || !plane.hosts.lock().asked("images.pull").is_empty()).await;
     plane.assert_only(&plane.deploy(json!({})).await);
     assert!(plane.ended(&stuck).await.error.unwrap().contains("pulling did not finish in 1 s"));
 }

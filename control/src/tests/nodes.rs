@@ -9,7 +9,7 @@ use super::{
     postgres::Postgres,
     webhooks::{Hook, push},
 };
-use crate::{api::types::State, flux::PEER_NAME, init, setup, vault::Vault};
+use crate::{flux::PEER_NAME, init, setup, timing::Timing, types::State, vault::Vault};
 
 impl Plane {
     async fn leads(&self) {
@@ -43,9 +43,7 @@ async fn a_webhook_and_a_schedule_fire_once_across_a_takeover() {
     leader.hosts.script(|_, command| {
         matches!(command.verb(), "containers.logs" | "images.pull").then_some(Fault::Hang)
     });
-    let mut tx = standby.context().store.write().await.unwrap();
-    tx.run("UPDATE schedules SET next_at = 1", &[]).await.unwrap();
-    tx.commit().await.unwrap();
+    standby.sql("UPDATE schedules SET next_at = 1").await;
     let (delivery, hooks) =
         (push("main", "a"), [Hook::of(&leader, &app).await, Hook::of(&standby, &app).await]);
     let answers = tokio::join!(hooks[0].github("push", &delivery), hooks[1].github("push", &delivery));
@@ -108,6 +106,7 @@ async fn a_node_starts_although_a_dead_one_has_left_a_write_open() {
     let mut plane = Plane::on(Some(Postgres::new())).await;
     let data_dir = plane.context().data_dir.clone();
     plane.stop().await;
+    plane.timing.lease = Timing::default().lease;
     let (dead, _) = setup::open(&data_dir).await.unwrap();
     dead.enlist("192.0.2.9:6444", "192.0.2.9:6443", plane.timing.lease).await.unwrap();
     let abandoned = dead.write().await.unwrap();

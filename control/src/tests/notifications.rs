@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{
     harness::{Plane, eventually, merged, text},
     postgres::Postgres,
-    servers::{Receiver, Smtp},
+    receivers::{Receiver, Smtp},
 };
 
 /// It means something to each service.
@@ -30,9 +30,8 @@ async fn each_kind_of_channel_is_told_of_a_failure_and_a_name_stays_text() {
     channel(&plane, "telegram", json!({"url": receiver.url, "bot_token": "1:canary", "chat_id": -100})).await;
     let key = text(&channel(&plane, "webhook", at("hook")).await["signing_secret"]);
     let other = plane.other_team().await;
-    plane
-        .send_as(&other, "POST /channels", merged(json!({"name": "x", "kind": "slack"}), &at("other")))
-        .await;
+    let theirs = merged(json!({"name": "x", "kind": "slack"}), &at("other"));
+    assert_eq!(plane.send_as(&other, "POST /channels", theirs).await.0, 201);
 
     plane.deploy(json!({"name": NAME})).await;
     plane.fail(json!({"name": NAME, "docker_registry_image_name": "registry.test/crash"})).await;

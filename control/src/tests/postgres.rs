@@ -3,7 +3,6 @@
 use std::{
     fs,
     os::unix::fs::{MetadataExt, PermissionsExt},
-    path::PathBuf,
     process::Command,
 };
 
@@ -41,10 +40,7 @@ impl Postgres {
     }
 
     fn run(&self, program: &str, words: &[&str]) -> Result<(), String> {
-        let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-        let found: Option<PathBuf> =
-            versions.map(|it| it.path().join("bin").join(program)).filter(|it| it.is_file()).max();
-        let program = found.expect("this test needs PostgreSQL, which `make test` installs");
+        let program = coolmesh_lab::postgres_folder().unwrap().join("bin").join(program);
         // It refuses to run as root.
         let is_root = self.0.path().metadata().unwrap().uid() == 0;
         let mut command = Command::new("setpriv");

@@ -84,3 +84,17 @@ async fn a_connection_is_a_rule_for_each_replica_until_it_is_deleted() {
     plane.ok(&format!("DELETE /applications/{web}/connections/{}", text(&made["uuid"])), "").await;
     eventually("they are gone", async || rules().is_empty()).await;
 }
+
+#[tokio::test]
+async fn a_certificate_that_is_not_valid_yet_does_not_replace_one_that_is() {
+    let plane = Plane::new().await;
+    let (key, mut later) =
+        (rcgen::KeyPair::generate().unwrap(), rcgen::CertificateParams::new(["a.test".into()]).unwrap());
+    later.not_before = rcgen::date_time_ymd(3000, 1, 1);
+    let upload =
+        json!({"certificate": later.self_signed(&key).unwrap().pem(), "private_key": key.serialize_pem()});
+    assert_eq!(
+        plane.send("POST /certificates", upload).await.1["errors"]["certificate"],
+        json!(["it is not valid yet"])
+    );
+}

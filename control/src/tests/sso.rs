@@ -21,9 +21,9 @@ use tokio::{
 use super::{
     callers::{Caller, PASSWORD},
     harness::{Plane, asset, client, column, merged, text, tool},
-    servers::serve,
+    receivers::serve,
 };
-use crate::{api::types::SESSION_COOKIE, clock::Timestamp};
+use crate::{clock::Timestamp, types::SESSION_COOKIE};
 
 const BEGIN: &str = "/auth/providers/corp";
 
@@ -33,16 +33,15 @@ async fn oidc(plane: &Plane, claims: &str) -> Child {
     node.arg(asset("oidc-provider.cjs")).args([&plane.url(&format!("{BEGIN}/callback")), claims]);
     node.env("NODE_PATH", tool("node_modules")).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut child = node.kill_on_drop(true).spawn().unwrap();
-    let issuer = BufReader::new(child.stdout.as_mut().unwrap()).lines().next_line().await.unwrap();
+    let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
+    let issuer = tokio::time::timeout(super::harness::PATIENCE, lines.next_line()).await.unwrap().unwrap();
     register(plane, json!({"issuer": issuer.expect("this needs oidc-provider, which `make test` installs")}))
         .await;
     child
 }
 
 async fn register(plane: &Plane, fields: Value) {
-    plane
-        .ok("PATCH /installation/settings", json!({"public_url": plane.url("").replace("/api/v1", "")}))
-        .await;
+    plane.ok("PATCH /installation/settings", json!({"public_url": plane.origin()})).await;
     let groups = [("corp", "viewer"), ("corp/ops", "admin")]
         .map(|(group, role)| json!({"group": group, "team_id": 1, "role": role}));
     let provider =

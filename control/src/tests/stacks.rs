@@ -6,7 +6,7 @@ use coolmesh_schema::primitives::Command;
 use serde_json::{Value, json};
 
 use super::harness::{CANARY, Plane, column, eventually, merged, text};
-use crate::api::types::{Access, Role};
+use crate::types::{Access, Role};
 
 const SHOP: &str = "services:
   web:
@@ -304,4 +304,40 @@ async fn nothing_of_a_server_is_had_without_the_permission_not_even_through_a_va
             status
         );
     }
+}
+
+#[tokio::test]
+async fn saving_the_text_keeps_the_files_that_override_it() {
+    let (plane, _) = Plane::with_hosts().await;
+    let [first, second] =
+        ["a", "b"].map(|name| format!("services: {{{name}: {{image: registry.test/web:1}}}}"));
+    let files = json!({"docker_compose_raw": null, "files": {"1.yaml": first, "2.yaml": second}, "compose_files": ["1.yaml", "2.yaml"]});
+    assert_eq!(plane.up("", files).await.1, "a:running b:running");
+    assert_eq!(plane.up(&first, json!({})).await.1, "a:same b:same");
+}
+
+#[tokio::test]
+async fn a_revision_that_failed_stays_failed_when_the_service_at_fault_is_removed() {
+    let (plane, _) = Plane::with_hosts().await;
+    let good = "services:\n  a: {image: registry.test/web:1}\n";
+    plane.up(good, json!({})).await;
+    assert_eq!(plane.up(&format!("{good}  b: {{image: missing}}"), json!({})).await.1, "a:same b:failed");
+    let (stack, _) = plane.up(good, json!({})).await;
+    let (status, answer) = plane.send(&format!("POST {stack}/rollback"), json!({"revision": 2})).await;
+    assert_eq!((status, &*text(&answer["message"])), (400, "Revision 2 has never run whole."));
+}
+
+#[tokio::test]
+async fn many_services_may_be_built_each_from_an_upload_of_its_own() {
+    let plane = Plane::new().await;
+    let mut upload = Value::Null;
+    for _ in 0..30 {
+        let request = plane.request("POST /uploads", "").body(vec![0x1f, 0x8b]).bearer_auth(&plane.token);
+        let (status, answer) = super::harness::read(request).await;
+        assert_eq!(status, 201, "{answer}");
+        upload = json!({"upload_uuid": answer["uuid"]});
+    }
+    let file = "services: {a: {build: .}, b: {build: .}}";
+    let shared = json!({"name": "shop", "docker_compose_raw": file, "contexts": {"a": upload, "b": upload}});
+    assert!(plane.send("POST /services/apply", shared).await.1["errors"]["contexts"].is_array());
 }

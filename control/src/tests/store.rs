@@ -8,7 +8,7 @@ use super::{
     harness::{CANARY, Plane, options},
     postgres::Postgres,
 };
-use crate::{api::types::State, init, serve, setup, store::Transition, vault::Vault};
+use crate::{init, serve, setup, store::Transition, types::State, vault::Vault};
 
 async fn made(dir: &Path) -> Option<Postgres> {
     let server = Postgres::if_asked();
@@ -57,7 +57,7 @@ async fn only_the_right_master_key_starts_it() {
 async fn a_newer_database_is_refused_untouched() {
     let dir = tempfile::tempdir().unwrap();
     let data = dir.path().join("data");
-    let _server = made(&data).await;
+    let server = made(&data).await;
     let (store, _) = setup::open(&data).await.unwrap();
     let mut tx = store.write().await.unwrap();
     let sql = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
@@ -66,7 +66,9 @@ async fn a_newer_database_is_refused_untouched() {
     tx.commit().await.unwrap();
     store.close().await;
 
+    // On PostgreSQL there is no such file, and the refusal is all that is checked.
     let before = fs::read(data.join("control.db")).ok();
+    assert_eq!(before.is_none(), server.is_some());
     assert!(refusal(dir.path()).await.contains("a newer coolmesh brought it to schema 9999"));
     assert!(fs::read(data.join("control.db")).ok() == before);
 }

@@ -62,3 +62,29 @@ async fn after_a_rotation_the_new_key_opens_everything_and_the_old_one_nothing()
     std::fs::write(data.join("master.key"), old).unwrap();
     assert!(crate::setup::open(&data).await.is_err());
 }
+
+#[tokio::test]
+async fn a_value_that_is_shown_once_is_not_shown_by_clearing_its_flag() {
+    let plane = Plane::new().await;
+    let made = plane.ok("POST /team/envs", json!({"key": "A", "value": CANARY, "is_shown_once": true})).await;
+    let route = format!("PATCH /team/envs/{}", made["id"]);
+    assert_eq!(plane.send(&route, json!({"is_shown_once": false})).await.0, 422);
+    assert_eq!(plane.ok(&route, json!({"is_shown_once": false, "value": "new"})).await["value"], "new");
+}
+
+#[tokio::test]
+async fn a_number_is_a_value_and_a_preview_has_nothing_of_the_environment() {
+    let plane = Plane::new().await;
+    let project = format!("/projects/{}", text(&plane.get("/projects").await[0]["uuid"]));
+    plane
+        .ok(&format!("POST {project}/environments/production/envs"), json!({"key": "C", "value": "c"}))
+        .await;
+    let app = json!({"name": "web", "docker_registry_image_name": "web", "env": {"PORT": 80}});
+    let envs =
+        format!("/applications/{}/envs", text(&plane.ok("POST /applications/apply", app).await["uuid"]));
+    assert_eq!(plane.get(&envs).await[0]["value"], "80");
+    for (is_preview, real) in [(false, json!("c")), (true, json!(null))] {
+        let variable = json!({"key": "D", "value": "{{environment.C}}", "is_preview": is_preview});
+        assert_eq!(plane.ok(&format!("POST {envs}"), variable).await["real_value"], real);
+    }
+}

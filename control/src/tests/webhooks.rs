@@ -4,7 +4,7 @@ use aws_lc_rs::hmac;
 use serde_json::{Value, json};
 
 use super::harness::{Plane, client, eventually, from_git, read, text};
-use crate::api::types::{Deployment, State};
+use crate::types::{Deployment, State};
 
 pub struct Hook {
     url: String,
@@ -14,7 +14,7 @@ pub struct Hook {
 impl Hook {
     pub async fn of(plane: &Plane, deployment: &Deployment) -> Self {
         let hook = plane.get(&format!("/applications/{}/webhook", deployment.application_uuid)).await;
-        Self { url: plane.url("").replace("/api/v1", &text(&hook["path"])), secret: text(&hook["secret"]) }
+        Self { url: plane.origin() + &text(&hook["path"]), secret: text(&hook["secret"]) }
     }
 
     fn sign(&self, algorithm: hmac::Algorithm, body: &str) -> String {

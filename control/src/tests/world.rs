@@ -43,6 +43,7 @@ pub struct World {
     /// Every command that reached a host.
     pub received: Vec<(HostId, Command)>,
     pub script: Option<Script>,
+    pub has_panicked: bool,
     /// What a program in a container ends with, in place of a good dump.
     pub executed: Option<Value>,
     /// Which digest every tag stands for.

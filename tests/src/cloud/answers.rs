@@ -31,10 +31,13 @@ pub async fn answer(
 ) -> Response {
     let path = Vec::from_iter(parts.uri.path().split('/').skip(1));
     let ask = Ask { is_hetzner: path[0] == "v1", query };
-    if parts.headers.get("authorization").is_none_or(|it| *it != format!("Bearer {CLOUD_TOKEN}")) {
-        return ask.error(401, "unauthorized", "unable to authenticate");
-    }
-    let answer = ask.route(&mut world.lock(), parts.method.as_str(), &path, &body);
+    let route = |world: &mut World| ask.route(world, parts.method.as_str(), &path, &body);
+    let answer =
+        match parts.headers.get("authorization").and_then(|it| it.to_str().ok()?.strip_prefix("Bearer ")) {
+            Some(CLOUD_TOKEN) => route(&mut world.lock()),
+            Some(super::OTHER_CLOUD_TOKEN) => route(&mut World::default()),
+            _ => return ask.error(401, "unauthorized", "unable to authenticate"),
+        };
     match answer {
         Some(response) => response,
         None => std::future::pending().await,

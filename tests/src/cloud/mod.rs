@@ -14,8 +14,9 @@ use tokio::sync::oneshot;
 
 pub(crate) use self::hosts::URL;
 
-/// The only one that it takes.
 pub const CLOUD_TOKEN: &str = "canary-cloud-token";
+/// Of a project that has no machines.
+pub const OTHER_CLOUD_TOKEN: &str = "canary-other-token";
 
 /// It serves until it is dropped.
 pub struct Cloud {

@@ -101,18 +101,19 @@ impl Drill {
             })?;
             self.lab.pause(&leader.name)?;
             self.manifest.api_at(standby, &format!("{path}/cancel"), Some(&json!({})), PATIENCE)?;
-            let epoch = self.await_lead(standby)?;
-            wait::until(
+            let epoch = wait::until(
                 "the rollout to be taken back, and every host to have the new epoch",
                 PATIENCE,
                 || {
+                    let epoch = self.epoch_of(standby)?.context("the other node does not lead")?;
                     let now = self.manifest.api_at(standby, &path, None, PATIENCE)?;
                     ensure!(now["state"] == "cancelled", "{now:#}");
                     self.manifest.hosts.iter().try_for_each(|host| {
                         let fences = self.lab.flux()?.dispatch(host.id()?, &HostInfo {})?.fences;
                         ensure!(fences.values().eq([&epoch]), "{} has {fences:?}, not {epoch}", host.name);
                         Ok(())
-                    })
+                    })?;
+                    Ok(epoch)
                 },
             )?;
             let before = self.history(&HOSTS)?;

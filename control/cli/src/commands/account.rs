@@ -1,6 +1,6 @@
 //! `account` and `tokens`.
 
-use coolmesh_control::api::types::{Account, RecoveryCodes, Session, SessionId, Token, TotpSetup};
+use coolmesh_control::types::{Account, RecoveryCodes, Session, SessionId, Token, TotpSetup};
 use serde_json::{Value, json};
 
 use super::{find, session::new_password, team::describe};

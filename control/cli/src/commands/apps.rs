@@ -1,6 +1,6 @@
 //! `apps`.
 
-use coolmesh_control::api::types::{Application, DeploymentPage, Replica};
+use coolmesh_control::types::{Application, DeploymentPage, Replica};
 use coolmesh_schema::facts::Health;
 use serde_json::json;
 

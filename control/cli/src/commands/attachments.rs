@@ -1,6 +1,6 @@
 //! `volumes` and `connections`.
 
-use coolmesh_control::api::types::{Connection, Volume, VolumeId};
+use coolmesh_control::types::{Connection, Volume, VolumeId};
 use serde_json::json;
 
 use super::find::{self, AppArgs};

@@ -1,6 +1,6 @@
 //! `audit`.
 
-use coolmesh_control::api::types::AuditEntry;
+use coolmesh_control::types::AuditEntry;
 
 use crate::{
     Context,

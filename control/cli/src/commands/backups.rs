@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
-use coolmesh_control::api::types::{
+use coolmesh_control::types::{
     Backup, BackupId, BackupSchedule, BackupScheduleSaved, RunStatus, StackChanged, Transfer,
 };
 use serde_json::{Value, json};

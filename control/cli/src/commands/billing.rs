@@ -1,6 +1,6 @@
 //! `billing`.
 
-use coolmesh_control::api::types::{Billing, BillingPlan, StripePage};
+use coolmesh_control::types::{Billing, BillingPlan, StripePage};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 

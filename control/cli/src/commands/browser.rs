@@ -3,7 +3,7 @@
 use std::{net::Ipv4Addr, time::Duration};
 
 use anyhow::Context as _;
-use coolmesh_control::api::types::SignInOption;
+use coolmesh_control::types::SignInOption;
 use coolmesh_schema::pki::Fingerprint;
 use serde_json::{Value, json};
 use tokio::{

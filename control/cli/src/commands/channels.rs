@@ -1,6 +1,6 @@
 //! `channels`.
 
-use coolmesh_control::api::types::{Channel, Topic};
+use coolmesh_control::types::{Channel, Topic};
 use serde_json::{Value, json};
 
 use super::find;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context as _, bail, ensure};
-use coolmesh_control::api::types::{CloudAccount, CloudLocation, CloudPhase, CloudServer, CloudSize};
+use coolmesh_control::types::{CloudAccount, CloudLocation, CloudPhase, CloudServer, CloudSize};
 use serde_json::json;
 
 use super::{deploy::pairs, find};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use coolmesh_control::api::types::{Certificate, CertificateId, Certificates, Message, PrivateKey, Registry};
+use coolmesh_control::types::{Certificate, CertificateId, Certificates, Message, PrivateKey, Registry};
 use serde_json::{Value, json};
 
 use super::find;

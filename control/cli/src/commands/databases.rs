@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context as _;
-use coolmesh_control::api::types::{Database, Linked, StackChanged};
+use coolmesh_control::types::{Database, Linked, StackChanged};
 use serde_json::{Value, json};
 
 use super::{

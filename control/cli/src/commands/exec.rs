@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context as _, bail};
-use coolmesh_control::api::types::{Exec, ExecOutput};
+use coolmesh_control::types::{Exec, ExecOutput};
 use coolmesh_schema::stream::{Data, Input};
 use futures_util::{SinkExt, StreamExt};
 use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};

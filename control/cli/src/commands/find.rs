@@ -1,7 +1,7 @@
 //! From a name that a person typed to the one thing that it means.
 
 use anyhow::bail;
-use coolmesh_control::api::types::{Application, Cluster, Environment, PrivateKey, Project, Server};
+use coolmesh_control::types::{Application, Cluster, Environment, PrivateKey, Project, Server};
 
 use crate::client::{Client, with_query};
 

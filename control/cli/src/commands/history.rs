@@ -1,6 +1,6 @@
 //! `releases`, `deployments` and `events`.
 
-use coolmesh_control::api::types::{Deployment, DeploymentId, DeploymentPage, Event, Release};
+use coolmesh_control::types::{Deployment, DeploymentId, DeploymentPage, Event, Release};
 
 use super::{
     find::{self, AppArgs},

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context as _;
-use coolmesh_control::api::types::{Provider, Reset, Settings, TeamId, User};
+use coolmesh_control::types::{Provider, Reset, Settings, TeamId, User};
 use serde_json::{Value, json};
 
 use super::find;

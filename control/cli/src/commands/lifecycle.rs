@@ -1,7 +1,7 @@
 //! `start`, `stop`, `restart`, `rollback`, `scale` and `cancel`.
 
 use anyhow::{Context as _, bail};
-use coolmesh_control::api::types::{Deployment, Queued};
+use coolmesh_control::types::{Deployment, Queued};
 use serde_json::{Value, json};
 
 use super::{

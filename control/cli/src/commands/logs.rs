@@ -1,6 +1,6 @@
 //! `logs`.
 
-use coolmesh_control::api::types::{LogLine, Logs};
+use coolmesh_control::types::{LogLine, Logs};
 
 use super::find::{self, AppArgs};
 use crate::{Console, Context, client::Client, console::AlreadyReported, text};

@@ -1,6 +1,6 @@
 //! `nodes`.
 
-use coolmesh_control::api::types::ControlNode;
+use coolmesh_control::types::ControlNode;
 
 use crate::{
     Context,

@@ -1,6 +1,6 @@
 //! `projects` and `clusters`.
 
-use coolmesh_control::api::types::{Cluster, Environment, Project, TeamId};
+use coolmesh_control::types::{Cluster, Environment, Project, TeamId};
 use serde_json::json;
 
 use super::find;

@@ -1,6 +1,6 @@
 //! `schedules`.
 
-use coolmesh_control::api::types::{Execution, RunStatus, ScheduledTask};
+use coolmesh_control::types::{Execution, RunStatus, ScheduledTask};
 use serde_json::json;
 
 use super::find::{self, AppArgs};

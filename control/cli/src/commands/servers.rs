@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use coolmesh_control::api::types::{Drain, Duty, MeshState, NewServer, Server, ServerAdded, Standing};
+use coolmesh_control::types::{Drain, Duty, MeshState, NewServer, Server, ServerAdded, Standing};
 use serde_json::json;
 
 use super::{deploy::pairs, find};

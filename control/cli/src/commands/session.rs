@@ -3,7 +3,7 @@
 //! A password or a provider gives a session, which is used once, to make the token that is saved.
 
 use anyhow::Context as _;
-use coolmesh_control::api::types::{Account, Membership, Message, Team, Token};
+use coolmesh_control::types::{Account, Membership, Message, Team, Token};
 use serde_json::{Value, json};
 
 use super::{browser, find};

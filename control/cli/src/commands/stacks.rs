@@ -1,6 +1,6 @@
 //! The commands that `compose` and `databases` share.
 
-use coolmesh_control::api::types::{Deployment, Stack, StackChanged};
+use coolmesh_control::types::{Deployment, Stack, StackChanged};
 use serde_json::{Value, json};
 
 use super::{apps, deploy::Wait, find};

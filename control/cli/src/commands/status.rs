@@ -1,6 +1,6 @@
 //! `status`.
 
-use coolmesh_control::api::types::{Application, Deployment, Server, Team};
+use coolmesh_control::types::{Application, Deployment, Server, Team};
 use serde_json::json;
 
 use super::{apps, servers};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use coolmesh_control::api::types::{Storage, StorageKey};
+use coolmesh_control::types::{Storage, StorageKey};
 use serde_json::json;
 
 use super::find;

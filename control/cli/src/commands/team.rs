@@ -1,6 +1,6 @@
 //! `teams`, `members` and `invitations`.
 
-use coolmesh_control::api::types::{Access, Grant, Invitation, Team, TeamCreated, TeamMember};
+use coolmesh_control::types::{Access, Grant, Invitation, Team, TeamCreated, TeamMember};
 use serde_json::{Value, json};
 
 use super::find;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, ensure};
-use coolmesh_control::api::types::EnvironmentVariable;
+use coolmesh_control::types::EnvironmentVariable;
 use serde_json::json;
 
 use super::find::{self, AppArgs};

@@ -1,6 +1,6 @@
 //! `webhook` and `previews`.
 
-use coolmesh_control::api::types::{Application, Delivery, Webhook};
+use coolmesh_control::types::{Application, Delivery, Webhook};
 use serde_json::json;
 
 use super::{

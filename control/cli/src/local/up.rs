@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context as _, bail, ensure};
 use coolmesh_control::{
     Initialised,
-    api::types::{NewServer, Server, ServerAdded, Team},
+    types::{NewServer, Server, ServerAdded, Team},
 };
 use coolmesh_schema::names::HostId;
 use serde_json::json;

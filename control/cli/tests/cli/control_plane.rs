@@ -42,7 +42,7 @@ pub async fn with_console(test: impl AsyncFnOnce(String, String, String)) {
         test(format!("http://{listen}"), token, dir.to_string()).await;
     };
     tokio::select! {
-        ran = shell.run(&serve) => panic!("serve ended: {ran:?}"),
+        ran = shell.run_within(Duration::from_secs(600), &serve) => panic!("serve ended: {ran:?}"),
         () = tested => {}
     }
 }

@@ -3,5 +3,6 @@
 
 mod control_plane;
 mod following;
+mod output;
 mod people;
 mod shell;

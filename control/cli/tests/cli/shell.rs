@@ -42,8 +42,17 @@ impl Shell {
         Self { url: Some(url.into()), token: Some(token.into()), ..Self::new() }
     }
 
+    /// Its standard output takes nothing.
+    pub fn failing(kind: io::ErrorKind) -> Self {
+        Self { stdout_error: Some(kind), ..Self::new() }
+    }
+
     /// `line` is split at each space.
     pub async fn run(&self, line: &str) -> Ran {
+        self.run_within(Duration::from_secs(60), line).await
+    }
+
+    pub async fn run_within(&self, limit: Duration, line: &str) -> Ran {
         let (stdout, stderr) = (Sink { error: self.stdout_error, ..Sink::default() }, Sink::default());
         let context = Context {
             console: Console::new(
@@ -56,7 +65,7 @@ impl Shell {
             config_dir: Some(self.config.path().into()),
         };
         let args = ["coolmesh"].into_iter().chain(line.split(' ')).map(Into::into).collect();
-        let ran = tokio::time::timeout(Duration::from_secs(60), coolmesh_cli::run(args, context));
+        let ran = tokio::time::timeout(limit, coolmesh_cli::run(args, context));
         Ran { status: ran.await.unwrap(), stdout: stdout.text(), stderr: stderr.text() }
     }
 
@@ -94,29 +103,4 @@ impl Write for Sink {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
-}
-
-#[tokio::test]
-async fn a_closed_pipe_is_no_failure_but_a_full_disk_is() {
-    let failing = |kind| Shell { stdout_error: Some(kind), ..Shell::new() };
-    let closed = failing(io::ErrorKind::BrokenPipe).run("logout").await;
-    assert_eq!((closed.status, closed.stderr.as_str()), (0, ""));
-
-    let full = failing(io::ErrorKind::StorageFull).run("logout").await;
-    assert!(full.status == 1 && full.stderr.contains("cannot write the output"), "{full:?}");
-}
-
-#[tokio::test]
-async fn with_json_every_kind_of_failure_is_an_object() {
-    for (line, status, cause) in [
-        ("deploy --json --port 0", 2, "--port"),
-        ("--json nonsense", 2, "nonsense"),
-        ("status --json", 1, "not logged in"),
-        ("login --json", 1, "the API token is empty"),
-    ] {
-        let ran = Shell::new().run(line).await;
-        assert!(ran.status == status && ran.json()["error"].as_str().unwrap().contains(cause), "{ran:?}");
-    }
-    // After `--`, the word is the app's.
-    assert_eq!(Shell::new().run("deploy -- app --json").await.stdout, "");
 }

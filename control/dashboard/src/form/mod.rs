@@ -4,7 +4,7 @@ mod field;
 mod render;
 
 use axum::{http::Method, response::Response};
-use coolmesh_control::api::types::SESSION_COOKIE;
+use coolmesh_control::types::SESSION_COOKIE;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 

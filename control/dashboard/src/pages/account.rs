@@ -1,6 +1,6 @@
 //! A user's own account.
 
-use coolmesh_control::api::types::{RecoveryCodes, Session, TotpSetup, User};
+use coolmesh_control::types::{RecoveryCodes, Session, TotpSetup, User};
 use maud::{Markup, html};
 use qrcodegen::{QrCode, QrCodeEcc};
 

@@ -1,7 +1,7 @@
 //! The audit log, of a team or of the installation.
 
 use axum::http::StatusCode;
-use coolmesh_control::api::types::AuditEntry;
+use coolmesh_control::types::AuditEntry;
 use maud::{Markup, html};
 
 use super::{deployment::difference, installation, team};

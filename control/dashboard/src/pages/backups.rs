@@ -1,6 +1,6 @@
 //! Backups and volumes, as an application and the team both list them.
 
-use coolmesh_control::api::types::{Backup, RunStatus, Transfer, Volume};
+use coolmesh_control::types::{Backup, RunStatus, Transfer, Volume};
 use maud::{Markup, html};
 
 use crate::{

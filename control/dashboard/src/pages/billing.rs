@@ -1,7 +1,7 @@
 //! A team's usage and subscription, and the installation's plans.
 
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Billing, BillingPlan, Settings, StripePage},
 };
 use maud::{Markup, html};

@@ -1,7 +1,7 @@
 //! One deployment: why it failed, its steps, its log, and what it changes.
 
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Deployment, Kind, Report, State, Step},
 };
 use maud::{Markup, html};

@@ -1,8 +1,8 @@
 //! What each server's DNS answers, and what the firewall lets through.
 
 use axum::http::StatusCode;
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Candidate, Lookup, LookupAnswer, MatchedRule, Reach, Summary},
 };
 use maud::{Markup, html};

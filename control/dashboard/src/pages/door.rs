@@ -1,6 +1,6 @@
 //! The ways in.
 
-use coolmesh_control::api::types::SignInOption;
+use coolmesh_control::types::SignInOption;
 use maud::{Markup, html};
 
 use crate::{
@@ -54,7 +54,7 @@ pub async fn login(cx: Cx) -> Result<Page> {
         .then(next);
     let content = html! {
         (cx.inline(form))
-        @for provider in &providers { a.button.wide href=(provider.url) { "Continue with " (provider.name) } }
+        @for provider in &providers { a.button href=(provider.url) { "Continue with " (provider.name) } }
     };
     door(
         "Sign in",

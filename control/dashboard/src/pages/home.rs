@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Cluster, Environment, EnvironmentId, Project, Server, Summary},
 };
 use maud::{Markup, html};

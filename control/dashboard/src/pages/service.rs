@@ -1,8 +1,8 @@
 //! A compose stack's pages. Each of its services has an application's.
 
 use axum::http::Method;
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Application, Event, Revision, Service, StackChanged},
 };
 use maud::{Markup, html};

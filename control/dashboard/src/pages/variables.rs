@@ -1,7 +1,7 @@
 //! Variables, whoever has them. A value is fetched only when somebody asks to see it, which is recorded.
 
 use axum::http::Method;
-use coolmesh_control::{api::types::EnvironmentVariable, compose::dotenv};
+use coolmesh_control::{compose::dotenv, types::EnvironmentVariable};
 use maud::{Markup, html};
 use serde_json::{Value, json};
 

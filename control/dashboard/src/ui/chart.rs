@@ -1,8 +1,8 @@
 //! Charts of what is in use, as SVG.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::SystemTime};
 
-use coolmesh_control::api::types::Usage;
+use coolmesh_control::types::Usage;
 use coolmesh_schema::primitives::Sample;
 use maud::{Markup, html};
 
@@ -54,18 +54,22 @@ pub fn chart(measure: Measure, usage: Option<&[Usage]>, capacity: Option<u64>) -
     let silent =
         Vec::from_iter(usage.into_iter().flatten().filter(|it| it.error.is_some()).map(|it| &it.server_name));
     let peak = points.values().copied().max().unwrap_or(0);
+    let silence = points.keys().last().map_or(0, |last| silence(*last, step, SystemTime::now()));
     let top = capacity.unwrap_or_else(|| measure.ceiling(peak)).max(peak).max(1);
     html! {
         figure.card.chart data-measure=(measure.name()) {
             figcaption {
                 span.faint { (measure.name()) }
-                strong { (points.values().last().map_or("–".into(), |now| measure.say(*now))) }
+                strong { (points.values().last().filter(|_| silence == 0).map_or("–".into(), |now| measure.say(*now))) }
             }
             @if let (Some(first), Some(last)) = (points.keys().next(), points.keys().last()) {
                 @let span = (last - first).max(LEAST_SECONDS);
                 small.top { (measure.say(top)) }
-                (plot(measure, &points, step, span, top))
-                div.spread { small { (span.div_ceil(60)) " min ago" } small { "now" } }
+                (plot(measure, &points, step, span, top, silence))
+                div.spread {
+                    small { ((span + silence).div_ceil(60)) " min ago" }
+                    small { @if silence == 0 { "now" } @else { (silence.div_ceil(60)) " min ago" } }
+                }
                 @if !silent.is_empty() { small { "Without " (text::some_of(&silent)) ", which cannot be asked." } }
             } @else {
                 p.blank { @match usage {
@@ -77,6 +81,12 @@ pub fn chart(measure: Measure, usage: Option<&[Usage]>, capacity: Option<u64>) -
             }
         }
     }
+}
+
+/// The seconds since the last sample, if they are too many for it to stand for the present.
+fn silence(last: u64, step: u64, now: SystemTime) -> u64 {
+    let age = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs().saturating_sub(last);
+    if age > step.saturating_mul(4) { age } else { 0 }
 }
 
 /// By time, with the seconds between samples. The last moment counts once every server has it.
@@ -93,7 +103,14 @@ fn total(measure: Measure, usage: &[Usage]) -> (BTreeMap<u64, u64>, u64) {
     (points, step)
 }
 
-fn plot(measure: Measure, points: &BTreeMap<u64, u64>, step: u64, span: u64, top: u64) -> Markup {
+fn plot(
+    measure: Measure,
+    points: &BTreeMap<u64, u64>,
+    step: u64,
+    span: u64,
+    top: u64,
+    silence: u64,
+) -> Markup {
     let end = points.keys().last().copied().unwrap_or(0);
     let x = |at: u64| WIDTH - (end - at) as f64 / span as f64 * WIDTH;
     let y = |value: u64| HEIGHT - value as f64 / top as f64 * (HEIGHT - 2.0) - 1.0;
@@ -113,7 +130,7 @@ fn plot(measure: Measure, points: &BTreeMap<u64, u64>, step: u64, span: u64, top
             }
             @for (at, value) in &all {
                 rect x=(format!("{:.1}", x(*at) - width)) width=(format!("{width:.1}")) height=(HEIGHT) {
-                    title { (measure.say(*value)) ", " (text::duration((end - at).saturating_mul(1000))) " ago" }
+                    title { (measure.say(*value)) ", " (text::duration((end - at + silence).saturating_mul(1000))) " ago" }
                 }
             }
         }
@@ -134,6 +151,12 @@ pub fn meter(measure: Measure, whole: u64, free: u64) -> Markup {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_sample_of_what_has_since_stopped_is_not_the_present() {
+        let at = |seconds| SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(seconds);
+        assert_eq!([90, 130, 2500].map(|now| silence(100, 15, at(now))), [0, 0, 2400]);
+    }
 
     #[test]
     fn the_sum_does_not_dip_for_a_server_that_has_yet_to_sample_nor_wait_for_one_that_stopped() {

@@ -10,7 +10,7 @@ mod icon;
 mod page;
 pub mod text;
 
-use coolmesh_control::api::types::{Event, RunStatus};
+use coolmesh_control::types::{Event, RunStatus};
 use maud::{Markup, Render, html};
 
 pub use self::{
@@ -193,12 +193,18 @@ pub fn skipped(cx: &Cx) -> usize {
     cx.query("page").parse::<usize>().unwrap_or(1).clamp(1, 1_000_000).saturating_sub(1) * PAGE_SIZE
 }
 
+/// A page past the end, as after its last item was deleted, is the last one.
+fn skipped_of(cx: &Cx, total: usize) -> usize {
+    skipped(cx).min(total.saturating_sub(1) / PAGE_SIZE * PAGE_SIZE)
+}
+
 pub fn paged<'a, T>(cx: &Cx, all: &'a [T]) -> impl Iterator<Item = &'a T> + use<'a, T> {
-    all.iter().skip(skipped(cx)).take(PAGE_SIZE)
+    all.iter().skip(skipped_of(cx, all.len())).take(PAGE_SIZE)
 }
 
 pub fn pager(cx: &Cx, total: usize) -> Markup {
-    let (skipped, page) = (skipped(cx), skipped(cx) / PAGE_SIZE + 1);
+    let skipped = skipped_of(cx, total);
+    let page = skipped / PAGE_SIZE + 1;
     let to = |page: usize| cx.url_with("page", &page.to_string());
     html! {
         @if total > PAGE_SIZE || page > 1 {

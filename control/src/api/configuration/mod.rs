@@ -1,5 +1,6 @@
 //! An application's configuration, from a request's fields and back to them.
 
+mod login;
 mod runtime;
 mod source;
 
@@ -70,6 +71,17 @@ pub fn write(spec: &Spec, settings: &Settings) -> Map<String, Value> {
     });
     let parts = [own, runtime::write(spec)].into_iter().chain(source::write(&spec.source));
     parts.filter_map(|part| part.as_object().cloned()).flatten().collect()
+}
+
+/// All that [`write`] gives, and the fields that an application shows under other names, for comparing.
+pub fn comparable(spec: &Spec, settings: &Settings) -> Map<String, Value> {
+    let mut fields = write(spec, settings);
+    let rest = json!({
+        "domains": spec.routing.urls(), "ports_exposes": spec.ports_text(), "replicas": spec.scale.replicas(),
+        "command": spec.command, "server_uuid": spec.server,
+    });
+    fields.extend(rest.as_object().cloned().unwrap_or_default());
+    fields
 }
 
 /// The part of what [`write`] gives that Coolify has under `settings`.

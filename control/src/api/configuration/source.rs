@@ -1,18 +1,15 @@
 //! The fields that say where an application's image comes from.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use coolmesh_schema::{
-    git::{GitUrl, InvalidGitUrl},
     image::ImageRef,
     names::RelativePath,
-    primitives::{MAX_BUILD_SECONDS, MAX_DOCKERFILE_BYTES, RegistryCredentials},
-    text,
+    primitives::{MAX_BUILD_SECONDS, MAX_DOCKERFILE_BYTES},
 };
-use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
+use super::login;
 use crate::{
-    api::fields::{Fields, set},
+    api::fields::{Fields, set, unless_base64},
     model::{AppSecrets, BUILT_IMAGES, Build, Git, Origin, Pack, Source},
 };
 
@@ -27,8 +24,6 @@ const UNBUILT: &[(&str, &str)] = &[
     ("git_commit_sha", "HEAD"),
     ("static_image", "nginx:alpine"),
 ];
-/// Forges take a token as the password of any user, but for Bitbucket.
-const TOKEN_USER: &str = "x-access-token";
 
 pub fn read(fields: &mut Fields, current: Option<&Source>, secrets: &mut AppSecrets) -> Option<Source> {
     let (image, upload) = (fields.parsed::<String>(IMAGE), fields.parsed("upload_uuid"));
@@ -39,11 +34,11 @@ pub fn read(fields: &mut Fields, current: Option<&Source>, secrets: &mut AppSecr
             "give one of this, git_repository and upload_uuid; a built image is pushed nowhere",
         );
     }
-    let (earlier, mut login) = (current.and_then(Source::git), None);
+    let (earlier, mut pasted) = (current.and_then(Source::git), login::Pasted::default());
     let origin = match (repository, upload) {
         (Some(url), _) => {
-            let (url, pasted) = fields.check(REPOSITORY, split_login(&url))?;
-            login = pasted;
+            let (url, login) = fields.check(REPOSITORY, login::split(&url))?;
+            pasted = login;
             let same = earlier.filter(|git| git.url == url).cloned();
             Some(Origin::Git(same.unwrap_or(Git { url, branch: None, commit: None })))
         }
@@ -76,7 +71,7 @@ pub fn read(fields: &mut Fields, current: Option<&Source>, secrets: &mut AppSecr
         (secrets.git, secrets.known_hosts) = (None, String::new());
     }
     if let Some(git) = source.git() {
-        read_login(fields, git, login, secrets);
+        login::read(fields, git, pasted, secrets);
     }
     fields.refuse_unread(
         |name| name.starts_with("git_"),
@@ -161,8 +156,12 @@ fn read_build(fields: &mut Fields, build: &mut Build) {
         };
         set(&mut git.commit, commit);
     }
-    set(&mut build.pack, fields.parsed("build_pack"));
-    if fields.flag("is_static") == Some(true) {
+    let (pack, is_static) = (fields.parsed("build_pack"), fields.flag("is_static"));
+    if is_static == Some(false) && build.pack == Pack::Static {
+        build.pack = Pack::Auto;
+    }
+    set(&mut build.pack, pack);
+    if is_static == Some(true) {
         if build.pack == Pack::Nixpacks {
             fields.refuse("is_static", "for a site that is built, give build_pack static with a base_image");
         }
@@ -194,53 +193,10 @@ fn path(fields: &mut Fields, name: &str) -> Option<Option<RelativePath>> {
     if parts.is_empty() { Some(None) } else { fields.check(name, parts.join("/").parse()).map(Some) }
 }
 
-/// Coolify takes it in base64, which no Dockerfile can be mistaken for: it has no space.
 fn dockerfile(fields: &mut Fields) -> Option<Option<String>> {
-    let given = fields.text("dockerfile")?;
-    let decoded =
-        STANDARD.decode(given.replace(['\r', '\n'], "")).ok().and_then(|bytes| text::decode(&bytes));
-    let text = decoded.as_ref().unwrap_or(&given).trim_start_matches('\u{feff}').trim().replace("\r\n", "\n");
+    let text = unless_base64(fields.text("dockerfile")?);
+    let text = text.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n");
     let fits = text.len() <= MAX_DOCKERFILE_BYTES;
     let text = fits.then_some(text).ok_or(format!("it may take {MAX_DOCKERFILE_BYTES} bytes"));
     fields.check("dockerfile", text).map(|text| Some(text).filter(|text| !text.is_empty()))
-}
-
-/// A login that was pasted with the URL is kept with the secrets, and never shown.
-fn split_login(url: &str) -> Result<(GitUrl, Option<RegistryCredentials>), InvalidGitUrl> {
-    let split = || {
-        let (scheme, rest) = url.split_once("://").filter(|(scheme, _)| scheme.starts_with("http"))?;
-        let (login, _) = rest.split('/').next()?.rsplit_once('@')?;
-        let (username, password) = login.split_once(':').unwrap_or((TOKEN_USER, login));
-        let [username, password] =
-            [username, password].map(|it| percent_decode_str(it).decode_utf8_lossy().into_owned());
-        Some((
-            format!("{scheme}://{}", &rest[login.len() + 1..]),
-            RegistryCredentials { username, password: password.into() },
-        ))
-    };
-    match split() {
-        Some((url, login)) => Ok((url.parse()?, Some(login))),
-        None => Ok((url.parse()?, None)),
-    }
-}
-
-fn read_login(fields: &mut Fields, git: &Git, pasted: Option<RegistryCredentials>, secrets: &mut AppSecrets) {
-    let login = |token: String| RegistryCredentials { username: TOKEN_USER.into(), password: token.into() };
-    set(&mut secrets.git, fields.clearable("git_token").map(|token| token.map(login)).or(pasted.map(Some)));
-    set(&mut secrets.known_hosts, fields.text("git_known_hosts"));
-    if secrets.known_hosts.len() > 16 << 10 {
-        fields.refuse("git_known_hosts", "it may take 16 KiB");
-    }
-    let Some(RegistryCredentials { username, password }) = &mut secrets.git else { return };
-    set(username, fields.parsed("git_username"));
-    if git.url.scheme() != "https" {
-        fields
-            .refuse("git_token", "a token is sent only over HTTPS; clear it, or give an https:// repository");
-    }
-    if [username.as_str(), password.expose()]
-        .iter()
-        .any(|it| it.len() > 4096 || it.contains(char::is_control))
-    {
-        fields.refuse("git_token", "it and its user are each one line of at most 4,096 bytes");
-    }
 }

@@ -57,19 +57,20 @@ fn steps(queued: Timestamp, transitions: &[(State, Timestamp)], end: Timestamp) 
 
 /// Under the names that save each field.
 fn describe(Deployment { spec, artifact, .. }: &Deployment) -> Map<String, Value> {
-    let mut fields = configuration::write(spec, &Settings::default());
-    let own = json!({
-        "domains": spec.routing.urls(), "ports_exposes": spec.ports_text(), "replicas": spec.scale.replicas(),
-        "command": spec.command, "server_uuid": spec.server, "digest": artifact.digest, "commit": artifact.commit_id,
-    });
-    fields.extend(own.as_object().cloned().unwrap_or_default());
+    let mut fields = configuration::comparable(spec, &Settings::default());
+    fields.extend([("digest".into(), json!(artifact.digest)), ("commit".into(), json!(artifact.commit_id))]);
     fields
 }
 
 /// It says which have changed, and never to what.
 fn secret_changes(old: &ReleaseEnv, new: &ReleaseEnv) -> Vec<(String, Value)> {
-    fn values(env: &ReleaseEnv) -> BTreeMap<&str, &EnvVar> {
-        env.variables.iter().chain(&env.for_build).map(|pair| (pair.key(), pair)).collect()
+    /// At run time, and in the build.
+    fn values(env: &ReleaseEnv) -> BTreeMap<&str, [Option<&EnvVar>; 2]> {
+        let mut all = BTreeMap::<_, [_; 2]>::new();
+        for (stage, pairs) in [&env.variables, &env.for_build].into_iter().enumerate() {
+            pairs.iter().for_each(|pair| all.entry(pair.key()).or_default()[stage] = Some(pair));
+        }
+        all
     }
     let (before, after) = (values(old), values(new));
     let keys: BTreeSet<_> = before.keys().chain(after.keys()).collect();
@@ -89,6 +90,14 @@ fn secret_changes(old: &ReleaseEnv, new: &ReleaseEnv) -> Vec<(String, Value)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_variable_that_is_left_to_the_build_alone_has_changed() {
+        let pairs = vec![EnvVar::new("A", "1").unwrap()];
+        let build = ReleaseEnv { for_build: pairs.clone(), ..ReleaseEnv::default() };
+        let both = ReleaseEnv { variables: pairs, ..build.clone() };
+        assert_eq!(secret_changes(&both, &build), [("env.A".into(), "changed".into())]);
+    }
 
     #[test]
     fn each_step_lasts_until_the_next_begins() {

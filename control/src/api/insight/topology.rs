@@ -8,7 +8,7 @@ use coolmesh_schema::{
     names::{HostId, Region},
     primitives::MeshMembers,
 };
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 
 use super::{ASKED_AT_ONCE, ask};
 use crate::{
@@ -64,7 +64,8 @@ pub async fn links(call: Call, fields: Fields) -> Result<List<RegionLink>> {
         let link = |(to, round_trip_us)| RegionLink { from: from.clone(), to, round_trip_us };
         Vec::from_iter(view.read(|view| medians(view, &host, &members)).into_iter().map(link))
     };
-    fields.slice(join_all(observers.into_iter().take(ASKED_AT_ONCE).map(measure)).await.concat())
+    let asked = Vec::from_iter(observers.into_iter().map(measure));
+    fields.slice(stream::iter(asked).buffered(ASKED_AT_ONCE).concat().await)
 }
 
 /// For each region in which it hears another server.

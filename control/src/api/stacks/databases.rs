@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 
 use axum::Json;
 
-use super::{Prepared, about, commit, links, read_common, services::decoded};
+use super::{Prepared, about, commit, links, read_common};
 use crate::{
     api::{
         fields::{Fields, set},
@@ -139,7 +139,8 @@ fn read(fields: &mut Fields, mut database: Database) -> Database {
     let field = ["postgres_conf", "mysql_conf", "mariadb_conf", "redis_conf", "redis_conf", "mongo_conf"]
         [database.engine as usize];
     if let Some(text) = fields.clearable::<String>(field) {
-        database.configuration = text.map(|text| decoded(text).replace("\r\n", "\n"));
+        database.configuration =
+            text.map(|text| crate::api::fields::unless_base64(text).replace("\r\n", "\n"));
         if database.configuration.as_ref().is_some_and(|text| text.len() > MAX_CONFIGURATION_BYTES) {
             fields.refuse(field, format!("it may take {MAX_CONFIGURATION_BYTES} bytes"));
         }

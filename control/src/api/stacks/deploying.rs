@@ -112,11 +112,11 @@ async fn compile(rows: &mut Rows, stack: &Stack, source: &StackSource) -> Result
         let namer = |id: &str| format!("{scheme}://{}-{tag}.{zone}", compose::host_label(id));
         compose::compile(&source.project, &source.files, values, &namer)
     };
-    tokio::task::spawn_blocking(compile).await.map_err(anyhow::Error::new)?.map_err(|problems| {
-        Error::Invalid(
-            [("docker_compose_raw".into(), problems.iter().map(ToString::to_string).collect())].into(),
-        )
-    })
+    tokio::task::spawn_blocking(compile).await.map_err(anyhow::Error::new)?.map_err(refusal)
+}
+
+pub fn refusal(problems: Vec<compose::Remark>) -> Error {
+    Error::Invalid([("docker_compose_raw".into(), problems.iter().map(ToString::to_string).collect())].into())
 }
 
 /// It goes by what the files come to, since a variable can change a command or a path as well as a file can.

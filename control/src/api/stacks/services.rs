@@ -1,15 +1,14 @@
 //! Saving and reading compose stacks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use axum::Json;
-use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::Deserialize;
 
 use super::{Prepared, about, commit, read_common, templates};
 use crate::{
     api::{
-        fields::{Fields, set},
+        fields::{Fields, set, unless_base64},
         gate::{Call, Change, List, Rows, Saved},
         saving::Location,
         types::{Service, StackChanged},
@@ -158,6 +157,10 @@ async fn read_files(rows: &mut Rows, fields: &mut Fields, source: &mut StackSour
     let contexts: Option<BTreeMap<String, BuildContext>> =
         fields.json("contexts", "an object of services, each with an upload_uuid");
     set(&mut source.contexts, contexts);
+    let mut uploads = HashSet::new();
+    if !source.contexts.values().all(|context| uploads.insert(&context.upload_uuid)) {
+        fields.refuse("contexts", "each service needs an upload of its own");
+    }
     match (
         fields.parsed::<String>("type"),
         fields.exact("docker_compose_raw").filter(|text| !text.trim().is_empty()),
@@ -166,10 +169,11 @@ async fn read_files(rows: &mut Rows, fields: &mut Fields, source: &mut StackSour
         (Some(name), None) => {
             let text =
                 fields.check("type", templates::text(rows, &name).await?.ok_or("there is no such template"));
+            source.project.files.truncate(1);
             source.set_text(&text.unwrap_or_default());
             source.template = Some(name);
         }
-        (None, Some(text)) => source.set_text(&decoded(text)),
+        (None, Some(text)) => source.set_text(&unless_base64(text)),
         (None, None) => {}
     }
     let bytes: usize = source.files.iter().map(|(path, bytes)| path.len() + bytes.0.len()).sum();
@@ -180,10 +184,4 @@ async fn read_files(rows: &mut Rows, fields: &mut Fields, source: &mut StackSour
         );
     }
     Ok(())
-}
-
-/// Coolify's clients send it in base64, which no compose file can be mistaken for.
-pub fn decoded(text: String) -> String {
-    let bytes = STANDARD.decode(text.replace(['\r', '\n', ' '], "")).ok();
-    bytes.and_then(|bytes| coolmesh_schema::text::decode(&bytes)).unwrap_or(text)
 }

@@ -12,7 +12,7 @@ use crate::{
         types::{Message, Template},
     },
     compose,
-    error::{Error, Result},
+    error::Result,
     model::{About, StackSource},
 };
 
@@ -46,17 +46,13 @@ pub async fn save(call: Call, mut fields: Fields) -> Result<Created<Template>> {
     let (team, name, text) = (call.team()?, fields.name(), fields.exact("docker_compose_raw"));
     fields.finish()?;
     let (name, text) =
-        (required("name", name)?, super::services::decoded(required("docker_compose_raw", text)?));
+        (required("name", name)?, crate::api::fields::unless_base64(required("docker_compose_raw", text)?));
     let mut source = StackSource::default();
     source.set_text(&text);
     let checked = tokio::task::spawn_blocking(move || {
         compose::check(&source.project, &source.files, Default::default())
     });
-    checked.await.map_err(anyhow::Error::new)?.map_err(|problems| {
-        Error::Invalid(
-            [("docker_compose_raw".into(), problems.iter().map(ToString::to_string).collect())].into(),
-        )
-    })?;
+    checked.await.map_err(anyhow::Error::new)?.map_err(super::deploying::refusal)?;
     let mut change = call.write().await?;
     let saved = change.save_template(team, &name, &description(&text), &text).await?;
     change.commit(About::new("template", &saved.uuid, &name)).await?;

@@ -3,15 +3,13 @@
 use serde_json::{Value, json};
 
 use crate::{
-    api::{
-        routes,
-        types::{Access, Role},
-    },
+    api::routes,
     tests::{
         callers::Caller,
         fixture::{Ids, line},
         harness::{CANARY, Plane, column, from_git, text},
     },
+    types::{Access, Role},
 };
 
 const APPLY: &str = "POST /applications/apply";

@@ -6,15 +6,13 @@
 use serde_json::{Value, json};
 
 use crate::{
-    api::{
-        Route, routes,
-        types::{Access, Grant, Role},
-    },
+    api::{Route, routes},
     tests::{
         callers::Caller,
         fixture::{Ids, line},
         harness::{Plane, text},
     },
+    types::{Access, Grant, Role},
 };
 
 const TABLE: &str = include_str!("roles.txt");

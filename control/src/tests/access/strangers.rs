@@ -5,16 +5,14 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{
-        Route, routes,
-        types::{Access, Role},
-    },
+    api::{Route, routes},
     model::Need,
     tests::{
         callers::Caller,
         fixture::{Ids, line, template},
         harness::Plane,
     },
+    types::{Access, Role},
 };
 
 /// Two teams with one of everything each, and an owner of the second, by session and by token.

@@ -4,11 +4,11 @@ use serde_json::json;
 
 use super::tab::{Reply, Tab, encoded};
 use crate::{
-    api::types::{Access, Role},
     tests::{
         callers::{Caller, PASSWORD},
         harness::{Plane, column},
     },
+    types::{Access, Role},
 };
 
 #[tokio::test]

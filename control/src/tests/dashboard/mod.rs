@@ -13,7 +13,7 @@ use super::{
     harness::{Plane, column},
     routing::self_signed,
 };
-use crate::api::types::{Access, Grant, Role};
+use crate::types::{Access, Grant, Role};
 
 const MARKUP: &str = "<script>\"'{{x}}";
 /// Those of every member's own account, tokens and membership.

@@ -26,7 +26,7 @@ pub struct Reply {
 impl Tab {
     pub fn new(plane: &Plane, caller: &Caller) -> Self {
         let cookie = caller.0.get(header::COOKIE).map_or("", |cookie| cookie.to_str().unwrap()).into();
-        Self { http: client().build().unwrap(), origin: plane.url("").replace("/api/v1", ""), cookie }
+        Self { http: client().build().unwrap(), origin: plane.origin(), cookie }
     }
 
     pub fn request(&self, method: &str, path: &str) -> reqwest::RequestBuilder {

@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use super::login;
 use crate::{
-    api::types::{Access, Role},
     tests::{
         callers::{Caller, PASSWORD},
         harness::{Plane, text},
-        servers::Smtp,
+        receivers::Smtp,
     },
+    types::{Access, Role},
 };
 
 const INVITE: &str = "POST /team/invitations";

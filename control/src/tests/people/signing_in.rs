@@ -9,7 +9,7 @@ use crate::{
     tests::{
         callers::{Caller, PASSWORD},
         harness::{Plane, column, merged, read, text},
-        servers::Smtp,
+        receivers::Smtp,
     },
 };
 

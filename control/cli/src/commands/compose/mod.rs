@@ -7,7 +7,7 @@ mod up;
 
 use std::path::PathBuf;
 
-use coolmesh_control::api::types::{Revision, Service};
+use coolmesh_control::types::{Revision, Service};
 use serde_json::json;
 
 use super::{

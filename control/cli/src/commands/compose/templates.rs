@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context as _, ensure};
-use coolmesh_control::{api::types::Template, compose};
+use coolmesh_control::{compose, types::Template};
 use coolmesh_schema::git::GitUrl;
 use serde_json::json;
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Context as _;
-use coolmesh_control::api::types::StackChanged;
+use coolmesh_control::types::StackChanged;
 use serde_json::{Map, Value, json};
 
 use super::plan::Input;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use coolmesh_control::api::types::MAX_UPLOAD_BYTES;
+use coolmesh_control::types::MAX_UPLOAD_BYTES;
 use flate2::{Compression, write::GzEncoder};
 use sha2::{Digest, Sha256};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use coolmesh_control::api::types::{Deployment, DeploymentId, LogEntry, State};
+use coolmesh_control::types::{Deployment, DeploymentId, LogEntry, State};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{

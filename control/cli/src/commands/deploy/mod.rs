@@ -9,7 +9,7 @@ mod outcome;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
-use coolmesh_control::api::types::{ApplicationSaved, Plan, UploadId};
+use coolmesh_control::types::{ApplicationSaved, Plan, UploadId};
 use serde_json::{Value, json};
 
 pub use self::{

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
-use coolmesh_control::api::types::{Application, Deployment, DeploymentId, State};
+use coolmesh_control::types::{Application, Deployment, DeploymentId, State};
 use serde::Serialize;
 
 use super::follow;

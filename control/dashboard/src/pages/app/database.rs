@@ -1,7 +1,7 @@
 //! What a database has that other applications lack.
 
 use axum::http::Method;
-use coolmesh_control::api::{Need, types::Database};
+use coolmesh_control::{api::Need, types::Database};
 use maud::{Markup, html};
 
 use super::{App, settings};

@@ -1,7 +1,7 @@
 //! An application's domains, each with its certificate.
 
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Certificate, Certificates},
 };
 use maud::{Markup, html};

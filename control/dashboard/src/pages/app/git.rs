@@ -1,8 +1,8 @@
 //! What a repository sets off: its webhook, the deliveries to that, and previews.
 
 use axum::http::Method;
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Application, Delivery, Outcome, Webhook},
 };
 use maud::{Markup, html};

@@ -1,7 +1,7 @@
 //! An application's deployments, and the releases that it can go back to.
 
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Deployment, DeploymentPage, Release},
 };
 use maud::html;

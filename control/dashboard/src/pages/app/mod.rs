@@ -11,8 +11,8 @@ pub mod settings;
 pub mod storage;
 
 use axum::http::StatusCode;
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Application, Database, Service},
 };
 use maud::{Markup, html};

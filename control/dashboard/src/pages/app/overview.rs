@@ -1,7 +1,7 @@
 //! What runs, where, and how hard it works.
 
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Deployment, DeploymentPage, Event, Replica, State, Usage},
 };
 use coolmesh_schema::facts::Health;

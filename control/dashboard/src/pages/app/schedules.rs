@@ -1,7 +1,7 @@
 //! Commands that run on a schedule, and how they went.
 
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Execution, ScheduledTask},
 };
 use maud::{Markup, html};

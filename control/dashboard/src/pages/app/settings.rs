@@ -1,7 +1,7 @@
 //! An application's settings. The page that makes one uses the same fields.
 
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{PrivateKey, Server},
 };
 use maud::{Markup, html};

@@ -1,8 +1,8 @@
 //! An application's volumes, and their backups.
 
 use axum::http::Method;
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Backup, BackupSchedule, Server, Storage, Volume},
 };
 use maud::{Markup, html};

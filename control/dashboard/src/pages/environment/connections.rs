@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{AppId, Edge, Part, ResourceKind, Summary},
 };
 use maud::{Markup, html};

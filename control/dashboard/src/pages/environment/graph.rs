@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use coolmesh_control::api::types::{ResourceKind, Summary};
+use coolmesh_control::types::{ResourceKind, Summary};
 use maud::{Markup, html};
 
 use super::{connections::Arrow, resources};

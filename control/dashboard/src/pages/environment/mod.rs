@@ -6,8 +6,8 @@ pub mod new;
 pub mod project;
 pub mod resources;
 
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Environment, Project, Summary},
 };
 use maud::html;

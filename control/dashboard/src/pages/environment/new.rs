@@ -1,7 +1,7 @@
 //! Making an application, a database or a stack.
 
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{PrivateKey, Template},
 };
 use serde_json::json;

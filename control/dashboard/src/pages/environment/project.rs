@@ -1,7 +1,7 @@
 //! A project's own pages.
 
-use coolmesh_control::api::{
-    Need, Place,
+use coolmesh_control::{
+    api::{Need, Place},
     types::{Cluster, Project, Summary},
 };
 use maud::html;

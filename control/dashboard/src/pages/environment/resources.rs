@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use coolmesh_control::api::types::{EnvironmentId, ResourceKind, Summary};
+use coolmesh_control::types::{EnvironmentId, ResourceKind, Summary};
 use maud::{Markup, html};
 
 use crate::ui::{self, Icon, text};

@@ -1,7 +1,7 @@
 //! Servers that are rented from a provider, and the accounts there.
 
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{CloudAccount, CloudLocation, CloudPhase, CloudServer, CloudSize},
 };
 use maud::{Markup, html};

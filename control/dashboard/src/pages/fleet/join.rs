@@ -1,7 +1,7 @@
 //! Adding a server: one line to copy, and then its progress.
 
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Server, ServerAdded},
 };
 use maud::{Markup, html};

@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, f64::consts::TAU};
 
-use coolmesh_control::api::types::RegionLink;
+use coolmesh_control::types::RegionLink;
 use coolmesh_schema::names::Region;
 use maud::{Markup, html};
 
 use super::Host;
-use crate::ui::{Tone, text};
+use crate::ui::text;
 
 const WIDTH: f64 = 520.0;
 const RADIUS: f64 = 30.0;
@@ -24,7 +24,8 @@ enum Link {
     Cut,
 }
 
-pub fn draw(hosts: &[Host], links: Option<&[RegionLink]>) -> Markup {
+/// `is_heard` is false while no replica answers, and nothing is known of the links.
+pub fn draw(hosts: &[Host], links: Option<&[RegionLink]>, is_heard: bool) -> Markup {
     let mut regions = BTreeMap::<&Region, Vec<&Host>>::new();
     hosts
         .iter()
@@ -43,7 +44,9 @@ pub fn draw(hosts: &[Host], links: Option<&[RegionLink]>) -> Markup {
         let lift = if count == 3 { 22.0 } else { -8.0 };
         ((WIDTH / 2.0 + reach.0 * angle.cos()).round(), (height / 2.0 + lift + reach.1 * angle.sin()).round())
     };
-    let between = |one: usize, other: usize| link(&regions[one], &regions[other], links);
+    let between = |one: usize, other: usize| {
+        if is_heard { link(&regions[one], &regions[other], links) } else { Link::Open(None) }
+    };
     let pairs = Vec::from_iter((0..count).flat_map(|one| (0..one).map(move |other| (one, other))));
     html! {
         div.map {
@@ -60,7 +63,7 @@ pub fn draw(hosts: &[Host], links: Option<&[RegionLink]>) -> Markup {
                 div.canvas tabindex="0" { table.matrix {
                     tr { td {} @for (region, _) in &regions { th scope="col" { (region) } } }
                     @for (one, (region, _)) in regions.iter().enumerate() {
-                        tr { th scope="row" { (region) } @for other in 0..count { td { (say(&between(one, other))) } } }
+                        tr { th scope="row" { (region) } @for other in 0..count { td { @if one == other && regions[one].1.len() == 1 { "–" } @else { (say(&between(one, other))) } } } }
                     }
                 } }
             }
@@ -101,7 +104,7 @@ fn label(from: Point, to: Point, link: &Link, crosses: bool) -> Markup {
 fn dial(region: &Region, hosts: &[&Host], (x, y): Point, is_named_above: bool) -> Markup {
     let mut tones = Vec::from_iter(hosts.iter().map(|it| it.state().0));
     tones.sort();
-    let up = tones.iter().filter(|tone| **tone > Tone::Warn).count();
+    let up = hosts.iter().filter(|it| it.is_up()).count();
     let pieces = tones.chunk_by(|a, b| a == b && hosts.len() > MOST_PIECES);
     let starts = pieces.clone().scan(0, |done, piece| Some(std::mem::replace(done, *done + piece.len())));
     let gap = if hosts.len() == 1 { 0.0 } else { (hosts.len() as f64 / 60.0).min(0.5) };

@@ -7,8 +7,8 @@ pub mod server;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Cluster, Duty, MappedServer, MeshState, RegionLink, Server, Standing, Topology},
 };
 use maud::{Markup, html};
@@ -48,6 +48,10 @@ impl Host {
             (_, Duty::Cordoned) => (Tone::Quiet, "Cordoned"),
             (_, Duty::Open) => (Tone::Good, "Up"),
         }
+    }
+
+    fn is_up(&self) -> bool {
+        self.server.standing == Standing::Present && self.state().0 > Tone::Warn
     }
 
     pub fn badge(&self) -> Markup {
@@ -130,7 +134,7 @@ pub async fn page(cx: Cx) -> Result<Page> {
     let overview = html! {
         (alarm(&hosts, &topology))
         @if hosts.is_empty() { (no_servers(&cx, &shared)) } @else {
-            section.card.overview { (map::draw(&hosts, links.as_deref())) (summary(&hosts, &topology)) }
+            section.card.overview { (map::draw(&hosts, links.as_deref(), topology.via.is_some())) (summary(&hosts, &topology)) }
         }
     };
     Ok(Page::new(Section::Fleet, "Fleet")
@@ -186,10 +190,7 @@ fn summary(hosts: &[Host], topology: &Topology) -> Markup {
         _ => faint("current"),
     };
     ui::facts([
-        (
-            "Servers up",
-            html! { (joined().filter(|it| it.server.standing == Standing::Present).count()) " of " (joined().count()) },
-        ),
+        ("Servers up", html! { (joined().filter(|it| it.is_up()).count()) " of " (joined().count()) }),
         (
             "Containers",
             html! { (hosts.iter().filter_map(|it| it.mapped.as_ref()).map(|it| it.containers).sum::<usize>()) },

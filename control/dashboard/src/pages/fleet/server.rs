@@ -1,7 +1,7 @@
 //! One server: its load, its containers, and taking it out of service.
 
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Drain, Duty, Event, Server, ServerContainer, Standing, Topology, Usage},
 };
 use coolmesh_schema::facts::{ContainerState, Health};

@@ -2,7 +2,7 @@
 
 pub mod sso;
 
-use coolmesh_control::api::types::{ControlNode, Reset, Settings, Team, TeamCreated, User};
+use coolmesh_control::types::{ControlNode, Reset, Settings, Team, TeamCreated, User};
 use maud::{Markup, html};
 
 use super::team::members::invited;

@@ -1,7 +1,7 @@
 //! Identity providers, and the roles that their groups give.
 
-use coolmesh_control::api::{
-    BASE,
+use coolmesh_control::{
+    api::BASE,
     types::{GroupRole, Provider, Settings, Team},
 };
 use maud::{Markup, html};

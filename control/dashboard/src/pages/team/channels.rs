@@ -1,6 +1,6 @@
 //! Where the team is told of what goes wrong.
 
-use coolmesh_control::api::types::{Channel, Topic};
+use coolmesh_control::types::{Channel, Topic};
 use maud::{Markup, html};
 use serde_json::json;
 

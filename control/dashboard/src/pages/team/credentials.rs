@@ -1,7 +1,7 @@
 //! The team's registry logins, deploy keys and certificates.
 
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Certificate, Certificates, PrivateKey, Registry},
 };
 use maud::{Markup, html};

@@ -1,8 +1,8 @@
 //! Who is in the team, with which rights, and who has been invited.
 
 use axum::http::Method;
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Access, Grant, Invitation, Project, TeamMember},
 };
 use maud::{Markup, html};

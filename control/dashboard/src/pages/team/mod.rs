@@ -6,7 +6,7 @@ pub mod members;
 pub mod storage;
 pub mod tokens;
 
-use coolmesh_control::api::{Need, types::Team};
+use coolmesh_control::{api::Need, types::Team};
 use maud::html;
 
 use super::variables::{self, Owner};

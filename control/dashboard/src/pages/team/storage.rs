@@ -1,8 +1,8 @@
 //! Where backups go, every backup, and the volumes that have outlived their applications.
 
 use axum::http::Method;
-use coolmesh_control::api::{
-    Need,
+use coolmesh_control::{
+    api::Need,
     types::{Backup, Storage, StorageKey, Volume},
 };
 use maud::{Markup, html};

@@ -1,6 +1,6 @@
 //! API tokens.
 
-use coolmesh_control::api::types::Token;
+use coolmesh_control::types::Token;
 use maud::html;
 
 use super::frame;

@@ -1,4 +1,6 @@
-//! The JSON of the REST API. Names follow Coolify's wherever it has the same thing; times are RFC 3339.
+//! The JSON of the REST API, and the words that the store and the controllers share with it.
+//!
+//! Names follow Coolify's wherever it has the same thing; times are RFC 3339.
 
 /// An enum whose variants have the same names in JSON, in the database and for people.
 macro_rules! named {

@@ -24,7 +24,7 @@ pub struct PrivateKey {
     pub public_key: Option<String>,
     /// As `ssh-keygen -l` shows it.
     pub fingerprint: Option<String>,
-    /// Absent without `read:sensitive`.
+    /// Absent without `read:sensitive` and the permission `reveal_secrets`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub private_key: Option<Secret>,

@@ -120,7 +120,7 @@ pub struct EnvironmentVariable {
     pub id: i64,
     pub uuid: VariableId,
     pub key: String,
-    /// Absent without `read:sensitive`, and always with `is_shown_once`.
+    /// Absent without `read:sensitive` and the permission `reveal_secrets`, and always with `is_shown_once`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub value: Option<Secret>,
