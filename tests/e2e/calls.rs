@@ -1,9 +1,9 @@
 //! What holds for every request, through Flux to a real host: order, repeats, fences, cancelling and streams.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use coolmesh_lab::{CONTROL, Options, Service, Signal, WEB_IMAGE, http::Request};
+use coolmesh_lab::{Options, Service, Signal, WEB_IMAGE, http::Request};
 use coolmesh_schema::{
     failure::FailureKind::{Cancelled, Fenced, Invalid, NotFound, Unavailable},
     primitives::*,
@@ -39,7 +39,7 @@ fn requests_keep_their_order_and_have_one_effect() -> Result<()> {
 
         the_host_describes_itself(scene, host)?;
         a_repeat_is_answered_and_not_redone(host)?;
-        a_create_that_timed_out_lands_before_its_delete(host)?;
+        a_create_that_timed_out_lands_before_its_delete(scene, host)?;
         a_watch_streams_until_it_is_cancelled(host)?;
         the_log_and_the_metrics_tell_of_each_request(scene, host)?;
         a_new_epoch_ends_the_old_for_good(scene, host)?;
@@ -78,10 +78,13 @@ fn a_repeat_is_answered_and_not_redone(host: &Agent) -> Result<()> {
     Ok(())
 }
 
-fn a_create_that_timed_out_lands_before_its_delete(host: &Agent) -> Result<()> {
-    let create = host.command(create("late")).id("late").timeout(Duration::from_millis(5));
+fn a_create_that_timed_out_lands_before_its_delete(scene: &Scene, host: &Agent) -> Result<()> {
+    scene.pause(HOST)?;
+    let create = host.command(create("late")).id("late").timeout(Duration::from_secs(1));
     assert_eq!(host.flux.send(&create)?.status, 504);
-    host.ok(json!({"type": "containers.delete", "id": "late"}))?;
+    let delete = host.flux.begin(&host.command(json!({"type": "containers.delete", "id": "late"})))?;
+    scene.resume(HOST)?;
+    delete.answer()?.data()?;
 
     assert!(eventually("its late result", || host.flux.result("late")?.data())?["id"].is_string());
     host.rejects(json!({"type": "containers.inspect", "id": "late"}), NotFound, "late")
@@ -165,48 +168,4 @@ fn a_stopping_agent_answers_what_it_has_begun(scene: &Scene, host: &Agent) -> Re
     [work, watch]
         .into_iter()
         .try_for_each(|call| call.finish()?.answer.refused(Unavailable, "coold is stopping"))
-}
-
-/// Restarts a program of the control node with its clock two hours ahead, when every token has expired.
-fn skip_two_hours(scene: &Scene, service: Service, name: &str) -> Result<()> {
-    let pid = scene.pid(service)?.context("it does not run")?;
-    let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}"));
-    let (variables, command) = (read("environ")?, read("cmdline")?);
-    let mut words = vec!["env", "LD_PRELOAD=/usr/$LIB/faketime/libfaketimeMT.so.1"];
-    words.extend(["FAKETIME=+2h", "FAKETIME_DONT_FAKE_MONOTONIC=1"]);
-    words.extend(variables.split_terminator('\0').chain(command.split_terminator('\0')));
-    scene.stop(service, Signal::SIGTERM)?;
-    scene.start_daemon(CONTROL, name, &words)
-}
-
-#[test]
-fn a_host_that_outslept_its_token_gets_back_in_unless_it_was_removed() -> Result<()> {
-    in_lab(&Options { hosts: 2, ..Options::default() }, |scene| {
-        let [kept, removed] = [scene.agent("host1")?, scene.agent("host2")?];
-        let await_only = |ids: &[&Agent]| {
-            eventually("the streams to settle", || {
-                let streams = scene.flux()?.streams()?;
-                ensure!(streams.iter().map(|it| &it.host_id).eq(ids.iter().map(|it| &it.id)), "{streams:?}");
-                Ok(())
-            })
-        };
-        scene.json(&["servers", "remove", "host2"])?;
-        await_only(&[&kept])?;
-
-        scene.stop_coold(&kept.name, Signal::SIGKILL)?;
-        skip_two_hours(scene, Service::ControlPlane, "coolmesh")?;
-        skip_two_hours(scene, Service::Flux, "flux")?;
-        let token =
-            || fs::read(scene.path(&kept.name, "/var/lib/coolmesh/coold/host-jwt")?).context("no token");
-        let expired = token()?;
-        scene.run(&kept.name, &["coold", "start"])?;
-
-        await_only(&[&kept])?;
-        assert!(token()? != expired);
-        eventually("the removed host to be refused a new token", || {
-            let log = scene.run(&removed.name, &["coold", "call", r#"{"type": "coold.logs"}"#])?;
-            ensure!(log.contains("if it was removed, run `coold leave`"), "{log}");
-            Ok(())
-        })
-    })
 }

@@ -32,6 +32,7 @@ const RIVAL: &str =
 fn the_doctors_advice_mends_what_it_finds() -> Result<()> {
     in_lab(&Options { hosts: 2, ..Options::default() }, |scene| {
         assert_eq!(faults(scene, CONTROL)?, [Value::Null; 0], "a machine that has not joined");
+        scene.forbear_healing()?;
         let [near, far] =
             <[Container; 2]>::try_from(scene.deploy("hello")?).ok().context("not two replicas")?;
         let case = Case { scene, near, far };

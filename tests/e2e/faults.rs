@@ -1,24 +1,18 @@
 //! Hosts that lose power, are cut off, and come back.
 
 use anyhow::{Result, ensure};
-use coolmesh_lab::{Service, Signal};
 
 use crate::{
     scene::{HOSTS, Scene, cluster, eventually},
     user::hosts_of,
 };
 
-fn stop_control(scene: &Scene) -> Result<()> {
-    scene.stop(Service::ControlPlane, Signal::SIGTERM)?;
-    scene.stop(Service::Flux, Signal::SIGTERM)
-}
-
 #[test]
 fn with_no_control_plane_a_dead_host_leaves_dns_and_the_app_goes_on() -> Result<()> {
     cluster(|scene| {
         let replicas = scene.deploy("hello")?;
         scene.await_names(&replicas, &replicas)?;
-        stop_control(scene)?;
+        scene.stop_control()?;
         scene.expect_served(&HOSTS, &replicas, "hello")?;
 
         scene.off("host3")?;
@@ -60,6 +54,7 @@ fn with_no_control_plane_a_host_that_boots_brings_its_replica_back() -> Result<(
 #[test]
 fn each_side_of_a_cut_serves_by_itself_and_they_agree_once_it_heals() -> Result<()> {
     cluster(|scene| {
+        scene.forbear_healing()?;
         let replicas = scene.deploy("hello")?;
         scene.cut(&["host3"])?;
         for side in [&replicas[..2], &replicas[2..]] {
@@ -116,7 +111,7 @@ fn a_removed_server_is_evicted_everywhere_and_stays_out() -> Result<()> {
         eventually("host1 to forget it", || is_forgotten("host1"))?;
 
         // host2 was away, and has only its peer to learn from.
-        stop_control(scene)?;
+        scene.stop_control()?;
         scene.boot("host2")?;
         eventually("host2 to forget it", || is_forgotten("host2"))?;
         eventually("both peers to turn host3 away", || {

@@ -6,29 +6,21 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use coolmesh_lab::{CONTROL, Options, Run, Service, Signal, WEB_IMAGE};
+use coolmesh_lab::{CONTROL, Run, Signal, WEB_IMAGE};
 
-use crate::scene::{Scene, eventually, in_lab, repository};
+use crate::scene::{Scene, eventually, hosts, in_lab, repository};
 
 const HOST: &str = "host1";
 const MESSAGE: &str = "kept: 日本 $x";
 
-fn one_host(test: impl FnOnce(&Scene) -> Result<()>) -> Result<()> {
-    in_lab(&Options { hosts: 1, ..Options::default() }, test)
-}
-
-fn stop_control(scene: &Scene) -> Result<()> {
-    [Service::ControlPlane, Service::Flux].into_iter().try_for_each(|it| scene.stop(it, Signal::SIGTERM))
-}
-
 #[test]
 #[ignore = "`make formats` runs it"]
 fn record() -> Result<()> {
-    one_host(|scene| {
+    in_lab(&hosts(1), |scene| {
         let (finished, _) = scene.try_deploy(WEB_IMAGE, &["--env", &format!("MESSAGE={MESSAGE}")])?;
         finished.checked()?;
         scene.shell(CONTROL, "coolmesh backup /var/lib/coolmesh/control.backup")?;
-        stop_control(scene)?;
+        scene.stop_control()?;
         scene.stop_coold(HOST, Signal::SIGTERM)?;
         let archive = repository()?.join(format!("tests/formats/{}.tar.gz", coolmesh_schema::VERSION));
         let mut tar = std::process::Command::new("tar");
@@ -43,8 +35,8 @@ fn every_recorded_version_opens_whole_and_a_newer_one_is_refused() -> Result<()>
     let archives = fs::read_dir(repository()?.join("tests/formats"))?.collect::<Result<Vec<_>, _>>()?;
     ensure!(!archives.is_empty(), "there is no archive; run `make formats`");
     archives.iter().try_for_each(|archive| {
-        one_host(|scene| {
-            stop_control(scene)?;
+        in_lab(&hosts(1), |scene| {
+            scene.stop_control()?;
             scene.shell(HOST, "coold leave")?;
             for node in [CONTROL, HOST] {
                 fs::copy(archive.path(), scene.path(node, "/var/tmp/old.tar.gz")?)?;
@@ -80,7 +72,7 @@ fn opens(scene: &Scene) -> Result<()> {
     eventually("the app to be deployed", || scene.shell(CONTROL, "coolmesh deploy --name web"))?;
     assert_eq!(scene.visit(HOST)?.message, MESSAGE);
 
-    stop_control(scene)?;
+    scene.stop_control()?;
     let restore =
         "cd /var/lib/coolmesh; mv control old; coolmesh restore control.backup --master-key old/master.key";
     scene.shell(CONTROL, restore)?;

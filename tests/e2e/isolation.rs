@@ -4,10 +4,7 @@ use anyhow::{Context, Result, ensure};
 use coolmesh_lab::{Options, WEB_IMAGE, wait};
 use serde_json::json;
 
-use crate::{
-    scene::{eventually, in_lab},
-    user::hosts_of,
-};
+use crate::{scene::in_lab, user::hosts_of};
 
 #[test]
 fn another_namespace_cannot_reach_the_app_from_its_host_or_any_other() -> Result<()> {
@@ -21,13 +18,7 @@ fn another_namespace_cannot_reach_the_app_from_its_host_or_any_other() -> Result
             "name": "stranger", "project_uuid": project, "environment_name": "staging", "replicas": 2,
             "docker_registry_image_name": WEB_IMAGE, "ports_exposes": "80", "instant_deploy": true,
         });
-        let queued = scene.api("/applications/apply", Some(app))?;
-        let deployment = queued["deployment_uuid"].as_str().context("nothing was queued")?;
-        eventually("the other app to run", || {
-            let now = scene.api(&format!("/deployments/{deployment}"), None)?;
-            ensure!(now["state"] == "running", "{now:#}");
-            Ok(())
-        })?;
+        scene.succeeded(&scene.api("/applications/apply", Some(app))?)?;
         let strangers: Vec<_> =
             scene.containers()?.into_iter().filter(|found| !web.contains(found)).collect();
         assert_eq!(hosts_of(&strangers), hosts_of(&web));

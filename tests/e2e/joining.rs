@@ -3,14 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use coolmesh_lab::{CONTROL, Finished, Options, Run};
+use coolmesh_lab::{CONTROL, Finished, Run};
 use coolmesh_schema::{enrolment::JoinToken, pki::Fingerprint};
 
-use crate::scene::{Scene, eventually, in_lab};
-
-fn one_host(test: impl FnOnce(&Scene) -> Result<()>) -> Result<()> {
-    in_lab(&Options { hosts: 1, ..Options::default() }, test)
-}
+use crate::scene::{Scene, eventually, hosts, in_lab};
 
 fn new_token(scene: &Scene, flags: &[&str]) -> Result<String> {
     let line = scene.coolmesh(&["servers", "add"])?.args(flags).run()?;
@@ -37,7 +33,7 @@ fn expect_refused(scene: &Scene, token: &str, cause: &str) -> Result<()> {
 
 #[test]
 fn a_join_token_works_once() -> Result<()> {
-    one_host(|scene| {
+    in_lab(&hosts(1), |scene| {
         let token = new_token(scene, &[])?;
         join(scene, "first", &token)?.checked()?;
         expect_refused(scene, &token, "used")?;
@@ -48,7 +44,7 @@ fn a_join_token_works_once() -> Result<()> {
 
 #[test]
 fn a_join_token_expires() -> Result<()> {
-    one_host(|scene| {
+    in_lab(&hosts(1), |scene| {
         let token = new_token(scene, &["--expires", "1"])?;
         // Trying it early would spend it. Its end is kept in whole seconds.
         let end = Instant::now() + Duration::from_secs(2);
@@ -59,7 +55,7 @@ fn a_join_token_expires() -> Result<()> {
 
 #[test]
 fn a_token_with_the_wrong_pin_or_cut_short_is_refused_and_not_spent() -> Result<()> {
-    one_host(|scene| {
+    in_lab(&hosts(1), |scene| {
         let token = new_token(scene, &[])?;
         let right: JoinToken = token.parse()?;
         // The pin's first half picks the cluster, so only the host's own check can catch the second.
@@ -73,7 +69,7 @@ fn a_token_with_the_wrong_pin_or_cut_short_is_refused_and_not_spent() -> Result<
 
 #[test]
 fn a_host_whose_ingress_port_is_taken_is_refused_and_the_token_not_spent() -> Result<()> {
-    one_host(|scene| {
+    in_lab(&hosts(1), |scene| {
         let token = new_token(scene, &[])?;
         let _web_server = scene.in_network(CONTROL, || Ok(std::net::TcpListener::bind("0.0.0.0:80")?))?;
         let refused = scene.on(CONTROL, "coold")?.args(["join", &token]).finish()?;

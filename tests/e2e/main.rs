@@ -8,6 +8,7 @@ mod dashboard;
 mod deployments;
 mod discovery;
 mod doctor;
+mod expiry;
 mod faults;
 mod formats;
 mod fuzzing;

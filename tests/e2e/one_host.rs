@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use coolmesh_lab::{Layout, Options, Run, WEB_IMAGE, WEB_PAGE, http::Request};
 
 use crate::scene::{Scene, bare, eventually, in_lab, repository};
@@ -85,7 +85,12 @@ fn up_and_down_leave_alone_what_the_host_already_had() -> Result<()> {
 
 fn up_and_down(scene: &Scene, check_theirs: impl Fn() -> Result<()>) -> Result<()> {
     eventually("what the host runs to be ready", &check_theirs)?;
-    let before = survey(scene)?;
+    // Podman's helpers outlast its commands for a moment.
+    let before = eventually("the host to be at rest", || {
+        let (found, again) = (survey(scene)?, survey(scene)?);
+        ensure!(found == again && !found.contains(&"process podman".into()), "{found:#?}");
+        Ok(found)
+    })?;
     deploy_hello(scene, scene.shell(HOST, "echo $PATH")?.trim())?;
     check_theirs()?;
     let during = survey(scene)?;
@@ -99,11 +104,13 @@ fn up_and_down(scene: &Scene, check_theirs: impl Fn() -> Result<()>) -> Result<(
     check_theirs()?;
     // The example built this image, so it is the user's to remove.
     scene.run(HOST, &["podman", "rmi", "localhost/coolmesh/hello"])?;
-    let after = survey(scene)?;
-    let lost: Vec<_> = before.iter().filter(|line| !after.contains(line)).collect();
-    let left: Vec<_> = after.iter().filter(|line| !before.contains(line)).collect();
-    assert!(lost.is_empty() && left.is_empty(), "`down` took away {lost:#?} and left {left:#?}");
-    Ok(())
+    eventually("the host to be as it was", || {
+        let after = survey(scene)?;
+        let lost: Vec<_> = before.iter().filter(|line| !after.contains(line)).collect();
+        let left: Vec<_> = after.iter().filter(|line| !before.contains(line)).collect();
+        ensure!(lost.is_empty() && left.is_empty(), "`down` took away {lost:#?} and left {left:#?}");
+        Ok(())
+    })
 }
 
 /// All that coolmesh might change on a host, a line for each thing.

@@ -3,6 +3,7 @@
 use std::{
     env,
     fs::File,
+    io::{self, Write},
     ops::Deref,
     panic::{self, AssertUnwindSafe},
     path::{Path, PathBuf},
@@ -12,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use coolmesh_lab::{Kind, Lab, Manifest, Options, Run, wait};
+use coolmesh_lab::{CONTROL, Kind, Lab, Manifest, Options, Run, Service, Signal, wait};
 
 pub const HOSTS: [&str; 3] = ["host1", "host2", "host3"];
 /// Long enough for a busy machine. How fast things happen is for the benchmarks to say.
@@ -49,10 +50,25 @@ impl Scene {
     pub fn shell(&self, node: &str, script: &str) -> Result<String> {
         self.run(node, &["sh", "-ec", script])
     }
+
+    pub fn stop_control(&self) -> Result<()> {
+        [Service::ControlPlane, Service::Flux].into_iter().try_for_each(|it| self.stop(it, Signal::SIGTERM))
+    }
+
+    /// For a test that takes a host away, and wants its replicas left where they are however long that lasts.
+    pub fn forbear_healing(&self) -> Result<()> {
+        self.set_variables(CONTROL, &["COOLMESH_GRACE=600"])?;
+        self.stop(Service::ControlPlane, Signal::SIGTERM)?;
+        self.start(Service::ControlPlane)
+    }
 }
 
 pub fn cluster(test: impl FnOnce(&Scene) -> Result<()>) -> Result<()> {
     in_lab(&Options::default(), test)
+}
+
+pub fn hosts(hosts: usize) -> Options {
+    Options { hosts, ..Options::default() }
 }
 
 pub fn bare(hosts: usize) -> Options {
@@ -67,11 +83,25 @@ pub fn in_lab(options: &Options, test: impl FnOnce(&Scene) -> Result<()>) -> Res
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
         test(&Scene { manifest: lab.manifest()?, lab: lab.clone() })
     }));
-    if !matches!(outcome, Ok(Ok(()))) {
+    let cause = match &outcome {
+        Ok(Ok(())) => None,
+        Ok(Err(error)) => Some(format!("{error:#}")),
+        Err(panic) => Some(panic.downcast_ref::<String>().cloned().unwrap_or("it panicked".into())),
+    };
+    if let Some(cause) = cause {
+        announce(&cause);
         eprintln!("{}", lab.log_tails(40));
     }
     let removed = lab.down();
     outcome.unwrap_or_else(|panic| panic::resume_unwind(panic)).and(removed)
+}
+
+/// Goes past the harness, which holds a test's output back until the whole run has ended.
+fn announce(cause: &str) {
+    const MAX_CHARACTERS: usize = 2000;
+    let cause: String = cause.split_whitespace().flat_map(|word| word.chars().chain([' '])).collect();
+    let line = format!("{}: {cause:.MAX_CHARACTERS$}\n", thread::current().name().unwrap_or_default());
+    let _ = io::stderr().write_all(line.as_bytes());
 }
 
 /// The prefix of the Podman that this run tests instead of the machine's.
@@ -79,19 +109,22 @@ pub fn other_podman() -> Option<PathBuf> {
     env::var_os("LAB_PODMAN").filter(|prefix| !prefix.is_empty()).map(PathBuf::from)
 }
 
-/// Tests run one at a time: a starved host looks like a dead one. Those of `apps` mostly wait for
-/// replicas to drain, so they have a queue of their own beside the rest. Light ones then fill it up.
-pub fn take_turn() -> Result<File> {
+/// At most two tests run at once, as a starved host looks like a dead one. Those of `apps` mostly wait for
+/// replicas to drain, so they have a queue of their own beside the rest, and light ones fill it up.
+pub fn take_turn() -> Result<Vec<File>> {
     const BESIDE: [&str; 7] =
         ["apps::", "formats::", "one_host::", "primitives::", "replication::", "reporting::", "workloads::"];
-    let is_beside = thread::current().name().is_some_and(|name| BESIDE.iter().any(|it| name.starts_with(it)));
-    let lock = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join(if is_beside {
-        "other.turn"
-    } else {
-        "turn"
-    }))?;
-    wait::until("the other tests", Duration::from_secs(3600), || Ok(lock.try_lock()?))?;
-    Ok(lock)
+    let queues: &[_] = match thread::current().name().unwrap_or_default() {
+        name if name.starts_with("replication::a_cluster_too_large") => &["turn", "other.turn"],
+        name if BESIDE.iter().any(|it| name.starts_with(it)) => &["other.turn"],
+        _ => &["turn"],
+    };
+    // All at once or none, so that no queue stands idle while the other is waited for.
+    let lock = |queue| {
+        let file = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join(queue))?;
+        Ok(file.try_lock().map(|()| file)?)
+    };
+    wait::until("the other tests", Duration::from_secs(3600), || queues.iter().map(lock).collect())
 }
 
 /// The running test's own folder, cleared of any lab that an interrupted run left there.
@@ -123,4 +156,8 @@ pub fn conda() -> Result<PathBuf> {
 
 pub fn eventually<T>(what: &str, attempt: impl FnMut() -> Result<T>) -> Result<T> {
     wait::until(what, PATIENCE, attempt)
+}
+
+pub fn until(what: &str, holds: impl Fn() -> Result<bool>) -> Result<()> {
+    eventually(what, || holds()?.then_some(()).context("it is not so"))
 }

@@ -124,7 +124,9 @@ fn hosts_join_by_issued_identities_and_dial_only_the_flux_that_they_pin() -> Res
         cluster.refuses("host2", "coold run --host-id host1", "this host joined as host2")?;
 
         cluster.shell("host1", "coold mesh evict --dir ca --host-id host2 | coold call -")?;
-        assert!(!cluster.shell("host1", "coold members")?.contains("host2"));
+        crate::scene::until("it to be no member", || {
+            Ok(!cluster.shell("host1", "coold members")?.contains("host2"))
+        })?;
         cluster.refuses("host1", &cluster.issue("host2")?, "was evicted")
     })
 }

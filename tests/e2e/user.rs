@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     net::Ipv4Addr,
     process::Command,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -77,6 +78,24 @@ impl Scene {
         curl.args(body.iter().flat_map(|body| ["--json".into(), body.to_string()]));
         curl.arg(format!("{}/api/v1{path}", self.manifest.controls[0].api));
         Ok(serde_json::from_str(&curl.feed(&format!("Authorization: Bearer {}", token.expose()))?)?)
+    }
+
+    /// Waits for the end of the deployment that a reply names.
+    pub fn ended(&self, queued: &Value) -> Result<Value> {
+        let uuid =
+            queued["deployment_uuid"].as_str().with_context(|| format!("nothing was queued: {queued}"))?;
+        wait::until("the deployment to end", Duration::from_secs(180), || {
+            let now = self.api(&format!("/deployments/{uuid}"), None)?;
+            ensure!(!now["finished_at"].is_null(), "{now:#}");
+            Ok(now)
+        })
+    }
+
+    /// Gives its log.
+    pub fn succeeded(&self, queued: &Value) -> Result<String> {
+        let ended = self.ended(queued)?;
+        ensure!(ended["state"] == "running", "{ended:#}");
+        Ok(ended["logs"].as_str().unwrap_or_default().into())
     }
 
     /// Deploys `web`, with one replica for each host, and gives the deployment however it ended.

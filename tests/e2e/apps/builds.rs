@@ -24,11 +24,12 @@ fn every_source_is_built_and_no_secret_reaches_an_image_or_a_log() -> Result<()>
         a_folder_with_a_dockerfile(scene)?;
         a_static_site_and_a_users_commands(scene)?;
         a_private_repository(scene)?;
-        let saved = scene.shell(
+        scene.shell(
             HOST,
-            "podman save -m $(podman images -q 'localhost/coolmesh-build/*') | grep -ac canary || true",
+            "podman save -qm -o /run/all.tar $(podman images -q 'localhost/coolmesh-build/*')",
         )?;
-        assert_eq!(saved.trim(), "0");
+        let found = scene.shell(HOST, "grep -aoF -e canary -e 'a $(id) 10' /run/all.tar | sort -u")?;
+        assert_eq!(found, "a $(id) 10\n", "a build's argument and its secret's length, and no secret");
         assert!(!scene.log_tails(usize::MAX).contains("canary"));
         a_full_disk_keeps_only_what_releases_need(scene)
     })
@@ -140,12 +141,15 @@ fn a_build_keeps_to_its_limits_and_a_cancel_ends_it() -> Result<()> {
                 Ok(())
             })
         };
-        scene.refuses(
-            &build("greedy", "RUN tail /dev/zero", "--build-memory 32m")?.0,
-            "may use 32 MiB of memory",
-        )?;
+        let greedy = build("greedy", "RUN tail /dev/zero", "--build-memory 32m")?;
+        let said = scene.refuses(&greedy.0, "may use 32 MiB of memory")?;
+        assert!(said.to_lowercase().contains("killed") || said.contains("137"), "{said}");
         scene.refuses(&build("slow", "RUN sleep 987", "--build-timeout 2")?.0, "did not finish in 2 s")?;
-        scene.refuses(&build("nosy", "FROM docker-archive:/etc/passwd", "")?.0, "the build")?;
+        scene.shell(
+            HOST,
+            &format!("podman pull -q {WEB_IMAGE}; podman save -qo /var/log/own.tar {WEB_IMAGE}"),
+        )?;
+        scene.refuses(&build("nosy", "FROM docker-archive:/var/log/own.tar", "")?.0, "rejected by policy")?;
         is_sleeping("0")?;
 
         let stuck = scene

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{text, words};
 use crate::scene::{Scene, eventually, repository};
 
-pub const TOKEN: &str = "canary-token";
+pub const TOKEN: &str = "canary-token-of-the-forge";
 pub const HTTPS: &str = "https://198.51.100.1:8443/shop.git";
 pub const SSH: &str = "ssh://forge@198.51.100.1:2222/var/lib/git/shop.git";
 

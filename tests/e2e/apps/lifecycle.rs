@@ -149,7 +149,9 @@ fn exec_passes_input_a_terminal_and_the_status(scene: &Scene) -> Result<()> {
     assert_eq!((ended.status.code(), &*ended.stdout, &*ended.stderr), (Some(7), "out\n", "err\n"));
     scene.refuses("exec db --replica nobody true", "No such replica")?;
 
-    let inside = "stty rows 31 cols 99; coolmesh exec db sh -c 'stty size; test -t 0 && echo terminal'";
+    // Podman gives the terminal its size only once the command runs.
+    let inside = "stty rows 31 cols 99; coolmesh exec db sh -c \
+        'until stty size 2>&1 | grep \"31 99\"; do sleep 0.1; done; test -t 0 && echo terminal'";
     let shown = scene.run(CONTROL, &["script", "--quiet", "--return", "--command", inside, "/dev/null"])?;
     assert!(shown.contains("31 99") && shown.contains("terminal"), "{shown:?}");
     Ok(())

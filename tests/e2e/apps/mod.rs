@@ -11,26 +11,14 @@ mod sabotage;
 mod stacks;
 mod teams;
 
-use std::{fs, time::Duration};
+use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use coolmesh_lab::{Finished, Options, Run, http::Request, wait};
+use coolmesh_lab::{Finished, Run, drills::text, http::Request};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::scene::{Scene, eventually};
-
-fn hosts(hosts: usize) -> Options {
-    Options { hosts, ..Options::default() }
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn until(what: &str, holds: impl Fn() -> Result<bool>) -> Result<()> {
-    eventually(what, || holds()?.then_some(()).context("it is not so"))
-}
+use crate::scene::{Scene, hosts, until};
 
 /// A user's project.
 fn folder(files: &[(&str, &str)]) -> Result<TempDir> {
@@ -84,23 +72,5 @@ impl Scene {
             self.manifest.host(host)?.address
         );
         self.run(host, &words(&format!("{own} {arguments}")))
-    }
-
-    /// Waits for the end of the deployment that a reply names.
-    fn ended(&self, queued: &Value) -> Result<Value> {
-        let uuid =
-            queued["deployment_uuid"].as_str().with_context(|| format!("nothing was queued: {queued}"))?;
-        wait::until("the deployment to end", Duration::from_secs(180), || {
-            let now = self.api(&format!("/deployments/{uuid}"), None)?;
-            ensure!(!now["finished_at"].is_null(), "{now:#}");
-            Ok(now)
-        })
-    }
-
-    /// Gives its log.
-    fn succeeded(&self, queued: &Value) -> Result<String> {
-        let ended = self.ended(queued)?;
-        ensure!(ended["state"] == "running", "{ended:#}");
-        Ok(text(&ended["logs"]).into())
     }
 }

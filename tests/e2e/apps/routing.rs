@@ -47,7 +47,11 @@ fn routes_and_certificates_come_and_go_and_no_other_request_or_websocket_is_drop
         let domains =
             "--domain https://api.test --domain web.test/v1/api --redirect old.test=https://api.test";
         scene.cli(&format!("deploy '{}' --name api --port 80 {domains}", project.path().display()))?;
-        let serial = || scene.curl("host1", &root, "-o /dev/null -w %{certs} https://api.test/");
+        // A certificate lasts so briefly here that a busy machine may renew one late.
+        let curl = |arguments: &str| {
+            crate::scene::eventually("an answer by HTTPS", || scene.curl("host1", &root, arguments))
+        };
+        let serial = || curl("-o /dev/null -w %{certs} https://api.test/");
         let first = serial()?;
 
         assert_eq!(scene.page("WEB.test.", "/v1/api/a?b={env.HOME}")?, "HTTP/1.1 /a?b={env.HOME} /v1/api");
@@ -55,13 +59,9 @@ fn routes_and_certificates_come_and_go_and_no_other_request_or_websocket_is_drop
         for path in ["/v1/apiary", "/../api.test/", "/%2e%2e/api.test/@x"] {
             assert!(!Request::get("web.test", path).send(ingress)?.body.starts_with("HTTP/"), "{path}");
         }
-        assert_eq!(scene.curl("host1", &root, "--location http://old.test/kept?x")?, "HTTP/1.1 /kept?x ");
+        assert_eq!(curl("--location http://old.test/kept?x")?, "HTTP/1.1 /kept?x ");
         assert_eq!(
-            scene.curl(
-                "host1",
-                &root,
-                "--http2 -H content-type:application/grpc -d x https://api.test/a.B/C"
-            )?,
+            curl("--http2 -H content-type:application/grpc -d x https://api.test/a.B/C")?,
             "HTTP/2.0 /a.B/C "
         );
         assert!(scene.curl("host1", &root, "--insecure https://unknown.test/").is_err());

@@ -85,8 +85,11 @@ fn every_step_is_repeated_and_failed_and_nothing_is_left_over() -> Result<()> {
 fn only(scene: &Scene, replicas: &[Container]) -> Result<()> {
     until("the release to be alone", || Ok(scene.containers()? == replicas))?;
     scene.await_names(replicas, replicas)?;
-    let endpoints = scene.run("host2", &["coold", "sql", "SELECT 'rows=' || count(*) FROM endpoints"])?;
-    ensure!(endpoints.contains("rows=2"), "{endpoints}");
+    until("only their endpoints to be left", || {
+        Ok(scene
+            .run("host2", &["coold", "sql", "SELECT 'rows=' || count(*) FROM endpoints"])?
+            .contains("rows=2"))
+    })?;
     ensure!(fs::read_dir(scene.path("host1", "/var/lib/coolmesh/coold/runtime/builds/work")?)?.count() == 0);
     scene.expect_served(&["host1", "host2"], replicas, "good")
 }

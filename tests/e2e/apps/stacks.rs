@@ -120,7 +120,8 @@ fn a_stacks_data_survives_a_redeploy_a_power_cut_a_move_and_the_loss_of_its_host
         scene.off("host3")?;
         scene.cli("servers remove host3 --force")?;
         shop.up("-e DATA=host2")?;
-        assert_eq!(shop.inside("postgres", "psql -U shop -Atc '\\dt' 2>&1 | grep -c orders || true")?, "0\n");
+        let tables = "psql -U shop -Atc \"SELECT COUNT(*) FROM pg_tables WHERE tablename = 'orders'\"";
+        assert_eq!(shop.inside("postgres", tables)?, "0\n");
         for backup in &backups[..2] {
             scene.cli(&format!("backups restore {backup}"))?;
         }
@@ -180,8 +181,8 @@ impl Shop<'_> {
         let (path, url) = (repository.path().display(), "https://127.0.0.1:9/stacks.git");
         let mut import = self.scene.coolmesh(&["--json", "templates", "import", url, "--path", "all"])?;
         let output =
-            import.env("GIT_CONFIG_PARAMETERS", format!("'url.file://{path}.insteadOf={url}'")).output()?;
-        let report: Value = serde_json::from_slice(&output.stdout)?;
+            import.env("GIT_CONFIG_PARAMETERS", format!("'url.file://{path}.insteadOf={url}'")).finish()?;
+        let report: Value = serde_json::from_str(&output.stdout)?;
         assert_eq!(
             (report, output.status.code()),
             (json!({"imported": ["small"], "refused": ["broken"]}), Some(1))

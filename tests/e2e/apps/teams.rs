@@ -91,9 +91,11 @@ fn two_teams_on_one_host_have_nothing_of_each_others() -> Result<()> {
             .find(|it| it.contains(text(&built["application_uuid"])))
             .context("it is not there")?;
         guest.refuses(&deploy(&format!("--name thief --image {theirs}")), "Only a cluster's owner")?;
-        for base in [theirs, PRIVATE_IMAGE, &by_digest] {
+        for (base, cause) in
+            [(theirs, "registry localhost"), (PRIVATE_IMAGE, "unauthorized"), (&by_digest, "unauthorized")]
+        {
             let project = folder(&[("Dockerfile", &format!("FROM {base}\n"))])?;
-            guest.refuses(&deploy(&format!("'{}' --name thief", project.path().display())), "the build")?;
+            guest.refuses(&deploy(&format!("'{}' --name thief", project.path().display())), cause)?;
         }
         // So it was the login that it lacked.
         log_in_to_the_registry(guest)?;

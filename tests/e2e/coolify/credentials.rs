@@ -38,10 +38,12 @@ fn revoke(rig: &Rig, token: &Token) -> Result<()> {
 /// Restarts the spare agent with a token, and waits until Flux has turned it away.
 fn expect_refused(rig: &Rig, token: &Token) -> Result<()> {
     let log = rig.path(rig.spare.node, "/var/lib/coolmesh/coold/coold.log")?;
-    rig.restart_with(&rig.spare, token)?;
+    rig.stop_with(&rig.spare, token)?;
+    let earlier = fs::read_to_string(&log)?;
+    rig.start_agent(&rig.spare)?;
     eventually("Flux to refuse the token", || {
         let text = fs::read_to_string(&log)?;
-        let this_run = text.rsplit("is running as").next().unwrap_or_default();
+        let this_run = text.strip_prefix(&earlier).unwrap_or(&text);
         ensure!(this_run.contains("invalid credentials"), "the log ends: {this_run}");
         Ok(())
     })?;

@@ -118,9 +118,14 @@ impl<'a> Rig<'a> {
 
     /// Laravel's fallback: a token written over SSH, and a restart.
     pub fn restart_with(&self, server: &Server, token: &Token) -> Result<()> {
-        self.stop_coold(server.node, Signal::SIGTERM)?;
-        self.write(server.node, TOKEN_FILE, &token.jwt)?;
+        self.stop_with(server, token)?;
         self.start_agent(server)
+    }
+
+    /// Leaves the token for its next start.
+    pub fn stop_with(&self, server: &Server, token: &Token) -> Result<()> {
+        self.stop_coold(server.node, Signal::SIGTERM)?;
+        self.write(server.node, TOKEN_FILE, &token.jwt)
     }
 
     pub fn await_connected(&self, server: &Server) -> Result<()> {

@@ -8,6 +8,7 @@ use std::{
 use anyhow::Result;
 use coolmesh_lab::{Impairment, Options, Run};
 
+use super::await_reach;
 use super::{lab, reaches};
 use crate::scene::{PATIENCE, bare, eventually, in_lab};
 
@@ -17,10 +18,10 @@ fn a_cut_parts_its_nodes_from_the_rest_until_it_heals() -> Result<()> {
         lab("cut", scene.dir())?.args(["host1", "host2"]).run()?;
         scene.off("host2")?;
         scene.boot("host2")?;
-        assert!(reaches(scene, "host1", "host2")?);
+        await_reach(scene, "host1", "host2")?;
         assert!(!reaches(scene, "host2", "host3")? && !reaches(scene, "host3", "host1")?);
         lab("heal", scene.dir())?.run()?;
-        assert!(reaches(scene, "host2", "host3")?);
+        await_reach(scene, "host2", "host3")?;
         Ok(())
     })
 }
@@ -61,7 +62,8 @@ fn a_link_delays_and_loses_packets_between_its_regions_only() -> Result<()> {
         assert!((50..=150).contains(&arrived), "{arrived} of 200 arrived");
 
         scene.link(one, other, Impairment { delay_ms: 0, loss_percent: 100.0 })?;
-        assert!(!reaches(scene, "host1", "host2")? && reaches(scene, "host1", "host3")?);
+        assert!(!reaches(scene, "host1", "host2")?);
+        await_reach(scene, "host1", "host3")?;
         Ok(())
     })
 }

@@ -12,7 +12,7 @@ use std::{fs, net::Ipv4Addr, path::Path, process::Command};
 use anyhow::Result;
 use coolmesh_lab::{Manifest, Run};
 
-use crate::scene::{Scene, program};
+use crate::scene::{Scene, program, until};
 
 fn lab(verb: &str, dir: &Path) -> Result<Command> {
     let mut command = program("lab")?;
@@ -26,6 +26,11 @@ fn saved(dir: &Path) -> Result<Manifest> {
 
 fn reaches(scene: &Scene, from: &str, to: &str) -> Result<bool> {
     pings(scene, from, scene.manifest.host(to)?.address)
+}
+
+/// One ping may be lost, as just after a boot.
+fn await_reach(scene: &Scene, from: &str, to: &str) -> Result<()> {
+    until(&format!("{from} to reach {to}"), || reaches(scene, from, to))
 }
 
 fn pings(scene: &Scene, from: &str, to: Ipv4Addr) -> Result<bool> {

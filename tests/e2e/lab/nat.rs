@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use coolmesh_lab::{Options, Run};
 
+use super::await_reach;
 use super::{lab, pings, reaches};
 use crate::scene::{PATIENCE, Scene, bare, eventually, in_lab};
 
@@ -22,11 +23,12 @@ fn hosts_behind_nat_reach_a_public_one_and_not_each_other() -> Result<()> {
         no_packet_is_larger_than_the_mtu(scene)?;
 
         scene.cut(&["host2"])?;
-        assert!(!reaches(scene, "host2", "host1")? && reaches(scene, "host3", "host1")?);
+        assert!(!reaches(scene, "host2", "host1")?);
+        await_reach(scene, "host3", "host1")?;
         scene.heal()?;
         scene.off("host2")?;
         scene.boot("host2")?;
-        assert!(reaches(scene, "host2", "host1")?);
+        await_reach(scene, "host2", "host1")?;
         its_door_leads_in(scene)
     })
 }

@@ -12,7 +12,8 @@ use std::{
 use anyhow::{Context, Result};
 use coolmesh_lab::Run;
 
-use super::{lab, reaches};
+use super::await_reach;
+use super::lab;
 use crate::scene::{bare, eventually, in_lab};
 
 #[test]
@@ -42,7 +43,7 @@ fn a_node_is_a_machine_of_its_own_with_no_route_out() -> Result<()> {
         scene.off("host1")?;
         scene.boot("host1")?;
         scene.shell("host1", "test -e /etc/mark; test -e /var/lib/mark; test ! -e /run/mark")?;
-        assert!(reaches(scene, "host2", "host1")?);
+        await_reach(scene, "host2", "host1")?;
         Ok(())
     })
 }

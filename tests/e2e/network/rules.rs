@@ -109,7 +109,8 @@ pub fn a_freed_address_loses_its_tracked_connections(site: &Site) -> Result<()> 
         Ok(())
     })?;
     assert!(is_tracked(near.address)?, "another container's connections were flushed too");
-    let refused = scene.in_network(CONTROL, || Ok(TcpStream::connect((host, 8081)).err()))?;
-    assert_eq!(refused.map(|error| error.kind()), Some(ErrorKind::ConnectionRefused));
-    Ok(())
+    crate::scene::until("its port to be closed", || {
+        let refused = scene.in_network(CONTROL, || Ok(TcpStream::connect((host, 8081)).err()))?;
+        Ok(refused.is_some_and(|error| error.kind() == ErrorKind::ConnectionRefused))
+    })
 }

@@ -63,6 +63,11 @@ fn packages_install_on_bare_hosts_deploy_an_app_and_upgrade_with_no_container_st
 fn install(scene: &Scene) -> Result<()> {
     [CONTROL].iter().chain(&SERVERS).try_for_each(|host| boot(scene, host))?;
     root(scene, CONTROL, "sha256sum --check SHA256SUMS; apt-get install -y ./coolmesh_*.deb")?;
+    root(
+        scene,
+        CONTROL,
+        "for work in foca cr-sqlite xterm.js; do grep -q $work /usr/share/doc/coolmesh/NOTICES; done",
+    )?;
     eventually("the control plane to answer", || {
         root(scene, CONTROL, "coolmesh login </var/lib/coolmesh/control/root-token")
     })?;

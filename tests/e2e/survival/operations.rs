@@ -7,13 +7,9 @@ use coolmesh_lab::{
 };
 use serde_json::{Value, json};
 
-use crate::scene::{Scene, eventually, in_lab};
+use crate::scene::{Scene, eventually, in_lab, until};
 
 const DATA: &str = "/var/lib/coolmesh/control";
-
-fn holds(what: &str, check: impl Fn() -> Result<bool>) -> Result<()> {
-    eventually(what, || check()?.then_some(()).context("it is not so"))
-}
 
 fn replicas(drill: &Drill, app: &str) -> Result<Vec<Value>> {
     Ok(items(&drill.named("/applications", app)?["replica_status"]).into())
@@ -75,13 +71,13 @@ fn a_crash_loop_backs_off_and_is_reported(scene: &Scene, drill: &Drill) -> Resul
     let replica = replicas(drill, "frail")?.remove(0);
     let (host, name) = (text(&replica["server_name"]), text(&replica["container"]));
     scene.shell(host, &format!("touch $(podman mount {name})/broken"))?;
-    holds("it to back off, and an event to say so", || {
+    until("it to back off, and an event to say so", || {
         let events = drill.list(&format!("/applications/{}/events", text(&queued["uuid"])))?;
         Ok(replicas(drill, "frail")?[0]["state"] == "backing_off"
             && events[0]["kind"] == "replica.crash_loop")
     })?;
     scene.shell(host, &format!("rm $(podman mount {name})/broken"))?;
-    holds("it to be started again", || Ok(replicas(drill, "frail")?[0]["serving"] == true))?;
+    until("it to be started again", || Ok(replicas(drill, "frail")?[0]["serving"] == true))?;
     scene.json(&["apps", "delete", "frail"]).map(drop)
 }
 
@@ -118,18 +114,19 @@ fn a_region_is_drained_and_a_server_removed(scene: &Scene, drill: &Drill) -> Res
     scene.json(&["servers", "remove", HOSTS[3]])?;
     for control in &scene.manifest.controls {
         let flux = coolmesh_lab::Flux::new(control.flux_socket.clone());
-        holds("each Flux to shut it out", || Ok(flux.streams()?.len() == 3))?;
+        until("each Flux to shut it out", || Ok(flux.streams()?.len() == 3))?;
     }
     drill.settle()
 }
 
 fn the_cli_moves_to_the_node_that_is_left(scene: &Scene, drill: &Drill) -> Result<()> {
+    // The CLI tries this node first, whether it leads or not.
     scene.pause("control1")?;
-    holds("the other node to lead", || Ok(scene.json(&["nodes"])?[1]["is_leader"] == true))?;
+    until("the other node to lead", || Ok(scene.json(&["nodes"])?[1]["is_leader"] == true))?;
     scene.json(&["scale", "web", "2"])?;
     scene.off("control1")?;
     scene.json(&["nodes", "remove", "198.51.100.2:6444"])?;
-    holds("the hosts to forget it", || {
+    until("the hosts to forget it", || {
         let info = scene.run(HOSTS[0], &["coold", "call", r#"{"type": "host.info"}"#])?;
         Ok(serde_json::from_str::<Value>(&info)?["flux"] == json!(["198.51.100.3:6443"]))
     })?;
@@ -177,7 +174,7 @@ fn a_host_that_comes_back_withholds_a_release_that_was_left_behind() -> Result<(
         scene.try_deploy(WEB_IMAGE, &["--env", "MESSAGE=new"])?.0.checked()?;
         scene.off("control1")?;
         scene.boot("host2")?;
-        holds("its replica to be healthy, and its endpoint not", || {
+        until("its replica to be healthy, and its endpoint not", || {
             let sql = "SELECT 'withheld' FROM endpoints e JOIN containers c ON c.name = e.container
                 WHERE c.health = 'healthy' AND c.state = 'running' AND NOT e.healthy";
             Ok(scene

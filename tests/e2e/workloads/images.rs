@@ -105,3 +105,16 @@ pub fn deleting_and_pruning_spare_what_is_needed(host: &Host) -> Result<()> {
     assert_eq!((host.state("user")?, id_of(host, "localhost/used:latest")?), (Value::Null, None));
     host.rejects(delete(false), NotFound, "not found")
 }
+
+pub fn they_are_listed_while_others_are_removed(host: &Host) -> Result<()> {
+    let ids = (0..12).map(|n| import(host, &format!("localhost/brief{n}"), &format!("brief {n}")));
+    let ids = ids.collect::<Result<Vec<_>>>()?;
+    std::thread::scope(|scope| {
+        let delete = |id| host.ok(json!({"type": "images.delete", "reference": id})).map(drop);
+        let removal = scope.spawn(move || ids.into_iter().try_for_each(delete));
+        while !removal.is_finished() {
+            host.ok(json!({"type": "images.list"}))?;
+        }
+        removal.join().expect("it does not panic")
+    })
+}

@@ -40,6 +40,7 @@ fn images_containers_and_volumes_go_through_their_lives() -> Result<()> {
         images::a_cancelled_pull_lets_go_of_its_registry,
         images::one_built_here_has_a_digest_that_holds_elsewhere,
         images::deleting_and_pruning_spare_what_is_needed,
+        images::they_are_listed_while_others_are_removed,
         containers::each_step_may_be_repeated,
         containers::a_crash_loop_can_be_stopped,
         containers::a_process_gets_its_user_entrypoint_files_and_limits,
