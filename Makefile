@@ -21,6 +21,7 @@ dist:
 	@scripts/packages build dist
 	$(CARGO) build --release --locked --workspace --bin coolmesh --bin flux --bin coold
 	$(CARGO) install --quiet --locked --debug --root "$(COOLMESH_TEST_TOOLS)/cargo" cargo-deb@3.8.0
+	$(CARGO) install --quiet --locked --root "$(COOLMESH_TEST_TOOLS)/cargo" --features cli cargo-about@0.9.3
 	PATH="$(COOLMESH_TEST_TOOLS)/cargo/bin:$$PATH" scripts/dist "$(TARGET)" dist
 
 # coolmesh on this machine, with an example app.
