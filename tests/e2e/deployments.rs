@@ -111,7 +111,7 @@ fn a_deployment_is_finished_by_a_control_plane_that_was_killed_in_the_middle() -
         scene.expect_served(&HOSTS, &old, "old")?;
 
         scene.start(Service::ControlPlane)?;
-        await_state(scene, &queued, "running")?;
+        scene.succeeded(&queued)?;
         assert_eq!(scene.containers()?, new, "the same containers, and no others");
         scene.expect_served(&HOSTS, &new, "new")
     })

@@ -161,3 +161,9 @@ pub fn eventually<T>(what: &str, attempt: impl FnMut() -> Result<T>) -> Result<T
 pub fn until(what: &str, holds: impl Fn() -> Result<bool>) -> Result<()> {
     eventually(what, || holds()?.then_some(()).context("it is not so"))
 }
+
+/// Each function with its name, for a test that takes many steps in one lab.
+macro_rules! steps {
+    ($($step:path),* $(,)?) => { &[$((stringify!($step), $step)),*] };
+}
+pub(crate) use steps;

@@ -70,14 +70,8 @@ impl Scene {
         serde_json::from_str(&text).with_context(|| format!("coolmesh {words:?} printed {text:?}"))
     }
 
-    /// Calls the REST API as a script would.
     pub fn api(&self, path: &str, body: Option<Value>) -> Result<Value> {
-        let token = self.manifest.token.as_ref().context("this lab has no control plane")?;
-        let mut curl = Command::new("curl");
-        curl.env_clear().args(["-sS", "--fail-with-body", "--max-time", "30", "--header", "@-"]);
-        curl.args(body.iter().flat_map(|body| ["--json".into(), body.to_string()]));
-        curl.arg(format!("{}/api/v1{path}", self.manifest.controls[0].api));
-        Ok(serde_json::from_str(&curl.feed(&format!("Authorization: Bearer {}", token.expose()))?)?)
+        self.manifest.api(path, body.as_ref())
     }
 
     /// Waits for the end of the deployment that a reply names.

@@ -1,4 +1,4 @@
-//! Reading deployments.
+//! A deployment as it is stored, and what follows from its row.
 
 use std::ops::RangeInclusive;
 

@@ -21,7 +21,7 @@ async fn every_change_has_its_row_and_no_row_event_or_table_holds_a_secret() {
     Ids::add_the_installations(&plane).await;
     let (id, owner) = plane.person("owner", Some(Access::of(Role::Owner))).await;
     plane.person("second", Some(Access::of(Role::Owner))).await;
-    plane.ok(&format!("PATCH /installation/users/{id}"), json!({"is_administrator": true})).await;
+    plane.make_administrator(id).await;
     ids.0.insert("session", text(&plane.does(&owner, "GET /account/sessions", "").await[0]["uuid"]));
     let token = plane.token_of(&owner, &["root"]).await;
 

@@ -1,32 +1,16 @@
 //! Cloud servers, against the lab's stand-in for both providers.
 
-use coolmesh_lab::{CLOUD_TOKEN, Mishap};
+use coolmesh_lab::Mishap;
 use coolmesh_schema::{enrolment::JoinToken, names::HostId, pki};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     harness::{Plane, column, eventually, text},
     postgres::Postgres,
+    shortcuts::{connect, order, reaches},
 };
 
 const PROVIDERS: [&str; 2] = ["hetzner", "digitalocean"];
-
-async fn connect(plane: &Plane, provider: &str) -> String {
-    let account =
-        json!({"name": provider, "provider": provider, "token": format!("\u{feff}{CLOUD_TOKEN}\r\n")});
-    text(&plane.ok("POST /cloud/accounts", account).await["uuid"])
-}
-
-/// Gives the account's uuid and the server's.
-pub async fn order(plane: &Plane, provider: &str, name: &str, size: &str) -> (String, String) {
-    let account = connect(plane, provider).await;
-    let wish = json!({"account_uuid": account, "name": name, "location": "north", "size": size});
-    (account, text(&plane.ok("POST /cloud/servers", wish).await["uuid"]))
-}
-
-pub async fn reaches(plane: &Plane, uuid: &str, phase: &str) -> Value {
-    plane.finds("/cloud/servers", |it| it["uuid"] == uuid && it["phase"] == phase).await
-}
 
 /// As the last machine's user data would.
 async fn join(plane: &Plane, uuid: &str) -> HostId {

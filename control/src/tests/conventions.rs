@@ -88,7 +88,7 @@ async fn no_change_passes_over_a_field_that_it_does_not_know() {
     let (ids, owner) =
         (Ids::make(&plane, "own").await, plane.person("owner", Some(Access::of(Role::Owner))).await);
     Ids::add_the_installations(&plane).await;
-    plane.ok(&format!("PATCH /installation/users/{}", owner.0), json!({"is_administrator": true})).await;
+    plane.make_administrator(owner.0).await;
     // These have no fields, or refuse this caller sooner.
     let others = ["upload.create", "application.exec", "account.set_password"];
     for route in

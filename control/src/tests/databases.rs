@@ -11,17 +11,6 @@ use super::{
 };
 
 impl Plane {
-    /// Begins a restore or a move, and gives it as it ended.
-    pub async fn transfer(&self, route: &str, body: &Value) -> Value {
-        let uuid = text(&self.ok(route, body).await["uuid"]);
-        self.ends(&format!("/transfers/{uuid}")).await
-    }
-
-    pub async fn ends(&self, path: &str) -> Value {
-        eventually(&format!("{path} ended"), async || self.get(path).await["status"] != "running").await;
-        self.get(path).await
-    }
-
     async fn database(&self, engine: &str, name: &str) -> String {
         let made = self
             .ok(&format!("POST /databases/{engine}"), json!({"name": name, "instant_deploy": true}))

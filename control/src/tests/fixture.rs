@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::{
     callers::Caller,
+    forge::{Hook, pull_request},
     harness::{CANARY, Plane, from_git, read, text},
-    routing::self_signed,
-    webhooks::{Hook, pull_request},
+    shortcuts::{order, reaches, self_signed},
 };
 use crate::{
     api::Route,
@@ -65,8 +65,8 @@ impl Ids {
         ids.add_the_rest(plane).await;
         ids.add_stacks(plane).await;
         // It fails, so that nothing about it changes any more.
-        let (account, machine) = super::cloud::order(plane, "hetzner", "failed", "retired").await;
-        super::cloud::reaches(plane, &machine, "failed").await;
+        let (account, machine) = order(plane, "hetzner", "failed", "retired").await;
+        reaches(plane, &machine, "failed").await;
         ids.0.extend([("account", account), ("machine", machine), ("plan", "basic".into())]);
         ids
     }

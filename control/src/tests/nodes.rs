@@ -4,10 +4,10 @@ use coolmesh_schema::pki;
 use serde_json::json;
 
 use super::{
+    forge::{Hook, push},
     harness::{CANARY, Plane, client, eventually, from_git, text},
     hosts::Fault,
     postgres::Postgres,
-    webhooks::{Hook, push},
 };
 use crate::{flux::PEER_NAME, init, setup, timing::Timing, types::State, vault::Vault};
 

@@ -1,13 +1,11 @@
 //! Domains, certificates and connections, as hosts are given them.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::harness::{Plane, eventually, text};
-
-pub fn self_signed(name: &str) -> Value {
-    let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
-    json!({"certificate": made.cert.pem(), "private_key": made.signing_key.serialize_pem()})
-}
+use super::{
+    harness::{Plane, eventually, text},
+    shortcuts::self_signed,
+};
 
 #[tokio::test]
 async fn no_application_changes_the_proxys_configuration() {

@@ -61,7 +61,7 @@ impl Browser {
         until: impl Fn(&Url) -> bool,
     ) -> Result<Url, String> {
         let http = client().build().unwrap();
-        loop {
+        for _ in 0..30 {
             let cookies =
                 Vec::from_iter(self.0.iter().map(|(name, value)| format!("{name}={value}"))).join("; ");
             let response =
@@ -80,6 +80,7 @@ impl Browser {
                 return Ok(url);
             }
         }
+        panic!("the redirects never end")
     }
 }
 

@@ -1,11 +1,9 @@
 //! Stacks, on scripted hosts.
 
-use std::collections::BTreeMap;
-
 use coolmesh_schema::primitives::Command;
 use serde_json::{Value, json};
 
-use super::harness::{CANARY, Plane, column, eventually, merged, text};
+use super::harness::{CANARY, Plane, column, eventually, text};
 use crate::types::{Access, Role};
 
 const SHOP: &str = "services:
@@ -26,36 +24,6 @@ const SHOP: &str = "services:
     volumes: [data:/data]";
 
 impl Plane {
-    /// Waits for each deployment that an answer names, and gives `service:state` for each service.
-    pub async fn settle(&self, answer: &Value) -> String {
-        let mut states = Vec::new();
-        for service in answer["deployments"].as_array().unwrap() {
-            let state = match service["deployment_uuid"].as_str() {
-                Some(uuid) => self.ended(uuid).await.state.name(),
-                None => "same",
-            };
-            states.push(format!("{}:{state}", text(&service["name"])));
-        }
-        states.join(" ")
-    }
-
-    /// Gives its path, and how each service ended.
-    pub async fn up(&self, file: &str, fields: Value) -> (String, String) {
-        let body = json!({"name": "shop", "docker_compose_raw": file, "instant_deploy": true});
-        let answer = self.ok("POST /services/apply", merged(body, &fields)).await;
-        (format!("/services/{}", text(&answer["uuid"])), self.settle(&answer).await)
-    }
-
-    /// The servers of each service's replicas.
-    pub async fn servers_of(&self, stack: &str) -> BTreeMap<String, Vec<String>> {
-        let apps = self.get(stack).await["applications"].take();
-        apps.as_array()
-            .unwrap()
-            .iter()
-            .map(|app| (text(&app["service"]), column(&app["replica_status"], "server_name")))
-            .collect()
-    }
-
     fn started(&self) -> Vec<String> {
         let name = |(_, command): &(_, Command)| match command {
             Command::ContainersStart(start) => start.id.as_str().split('-').next().map(String::from),

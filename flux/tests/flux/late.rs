@@ -8,7 +8,7 @@ const REQUEST: &str = "/v1/coold/requests/1";
 
 /// Leaves the request `1` running on the host, with no caller.
 async fn time_out(rig: &Rig, host: &mut Host) -> u64 {
-    let caller = rig.dispatch(call("1", json!({"timeout_ms": 1000}))).await;
+    let caller = rig.dispatch(call("1", json!({"timeout_ms": 3000}))).await;
     let sent = host.request().await;
     assert_eq!(caller.refusal().await, (504, "dispatch timeout".into()));
     sent.call

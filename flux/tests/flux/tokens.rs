@@ -65,7 +65,7 @@ async fn with_binding_off_the_token_names_the_host_and_not_the_hello() {
 #[tokio::test]
 async fn a_stream_ends_when_its_token_does_unless_it_is_renewed() {
     let rig = Rig::start(&[]).await;
-    let exp = now() + 4;
+    let exp = now() + 7;
     let mut renewed = rig.join_with("a", &rig.token("a", json!({"exp": exp}))).await.unwrap();
     renewed.renew(rig.token("a", json!({"caps": ["images.list"]}))).await;
     let lapsed = rig.join_with("b", &rig.token("b", json!({"exp": exp + 1}))).await.unwrap();

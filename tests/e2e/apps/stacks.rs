@@ -98,6 +98,7 @@ fn a_stacks_data_survives_a_redeploy_a_power_cut_a_move_and_the_loss_of_its_host
         shop.inside("app", "cd /var/lib/postgresql/data; head -c 3000000 /dev/urandom >photo; ln photo twin; md5sum photo >sum")?;
         shop.inside("worker", "echo kept >/last")?;
         shop.holds("apple", "host2")?;
+        shop.import_templates()?;
         shop.meets_no_other_stack()?;
 
         fs::write(project.path().join("app/orders"), ORDERS)?;
@@ -192,7 +193,6 @@ impl Shop<'_> {
     }
 
     fn meets_no_other_stack(&self) -> Result<()> {
-        self.import_templates()?;
         self.scene.cli("compose up --template small --name other --server host1")?;
         assert_ne!(self.scene.cli("events other --of stack")?, json!([]));
         let all = self.scene.containers()?;

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use self::guest::Guest;
 use crate::{
     agent::Agent,
-    scene::{Scene, in_lab},
+    scene::{Scene, in_lab, steps},
 };
 
 /// The host's port that leads to `near`.
@@ -34,10 +34,6 @@ struct Site<'a> {
 }
 
 type Step = (&'static str, fn(&Site) -> Result<()>);
-
-macro_rules! steps {
-    ($($step:path),* $(,)?) => { &[$((stringify!($step), $step)),*] };
-}
 
 #[test]
 fn the_firewall_follows_names_and_guards_containers_and_the_host() -> Result<()> {

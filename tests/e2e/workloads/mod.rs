@@ -21,21 +21,14 @@ use serde_json::{Value, json};
 
 use crate::{
     agent::Agent,
-    scene::{Scene, eventually, in_lab},
+    scene::{Scene, eventually, in_lab, steps},
 };
 
 const HOST: &str = "host1";
 
-/// Runs the steps in turn on one host, as a lab is slow to make, and reports each that fails.
-macro_rules! steps {
-    ($($step:path),+ $(,)?) => {
-        on_one_host(&[$((stringify!($step), $step as Step)),+])
-    };
-}
-
 #[test]
 fn images_containers_and_volumes_go_through_their_lives() -> Result<()> {
-    steps![
+    on_one_host(steps![
         images::a_pull_takes_short_names_and_credentials_and_streams_its_progress,
         images::a_cancelled_pull_lets_go_of_its_registry,
         images::one_built_here_has_a_digest_that_holds_elsewhere,
@@ -49,12 +42,12 @@ fn images_containers_and_volumes_go_through_their_lives() -> Result<()> {
         volumes::data_outlives_its_container,
         volumes::an_import_replaces_all_of_its_files_or_none,
         volumes::a_name_is_never_a_prefix_and_never_the_owners,
-    ]
+    ])
 }
 
 #[test]
 fn a_running_container_is_read_entered_probed_and_reached() -> Result<()> {
-    steps![
+    on_one_host(steps![
         logs::a_tail_counts_the_lines_that_were_asked_for,
         logs::following_misses_no_line_and_ends_with_the_container,
         logs::a_long_one_waits_for_its_reader_and_a_plain_reply_is_bounded,
@@ -67,21 +60,22 @@ fn a_running_container_is_read_entered_probed_and_reached() -> Result<()> {
         ports::they_are_private_unless_asked_and_close_with_their_container,
         ports::a_failed_start_keeps_none,
         ports::port_53_of_every_address_leaves_the_hosts_own_dns_alone,
-    ]
+    ])
 }
 
 #[test]
 fn a_host_guards_itself_and_recovers_alone() -> Result<()> {
-    steps![
+    on_one_host(steps![
         denial::with_no_settings_every_way_out_is_denied,
         denial::the_settings_open_what_they_name_and_no_more,
         recovery::podmans_restart_stops_nothing,
         recovery::after_a_power_cut_each_container_follows_its_policy,
-    ]
+    ])
 }
 
 type Step = fn(&Host) -> Result<()>;
 
+/// Runs the steps in turn, as a lab is slow to make, and reports each that fails.
 fn on_one_host(steps: &[(&str, Step)]) -> Result<()> {
     in_lab(&Options { hosts: 1, ..Options::default() }, |scene| {
         scene.stop(Service::ControlPlane, Signal::SIGTERM)?;

@@ -91,7 +91,18 @@ impl Drill {
     /// The leader freezes just before it would stop an old replica. The other node takes the rollout
     /// back, so that the replica must go on running when the first wakes.
     pub fn pause_leader(&self) -> Result<Pause> {
-        let (leader, standby, _) = self.roles()?;
+        for _ in 0..3 {
+            if let Some(pause) = self.try_pause()? {
+                return Ok(pause);
+            }
+        }
+        anyhow::bail!("the leader was never frozen before it had stopped the replica")
+    }
+
+    /// None if the freeze came too late to show anything.
+    fn try_pause(&self) -> Result<Option<Pause>> {
+        let ((leader, standby, _), at_first) = (self.roles()?, self.history(&HOSTS)?);
+        let old = self.named("/applications", "web")?["replica_status"].take();
         let (effects, requests) = self.under_load(&HOSTS, || {
             let queued = self.queue_web(json!({"strategy": "rolling"}))?;
             let path = format!("/deployments/{}", text(&queued["deployment_uuid"]));
@@ -120,9 +131,15 @@ impl Drill {
             self.lab.resume(&leader.name)?;
             ensure!(self.roles()?.2 == epoch, "the old leader took the lead back");
             self.settle()?;
-            Ok(self.history(&HOSTS)?.values().sum::<usize>() - before.values().sum::<usize>())
+            let mut deaths = items(&old)
+                .iter()
+                .map(|it| format!("{} died {}", text(&it["server_name"]), text(&it["container"])));
+            let was_in_time = deaths.all(|death| before.get(&death) == at_first.get(&death));
+            let effects = self.history(&HOSTS)?.values().sum::<usize>() - before.values().sum::<usize>();
+            Ok(was_in_time.then_some(effects))
         })?;
-        Ok(Pause { effects, requests })
+        let requests = if effects.is_none() { requests.checked()? } else { requests };
+        Ok(effects.map(|effects| Pause { effects, requests }))
     }
 
     /// Every control node and the database lose power, and then a host reboots. Gives how long that host

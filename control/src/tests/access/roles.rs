@@ -98,8 +98,7 @@ async fn the_table_is_what_the_server_does() {
     let ids = Ids::make(&plane, "own").await;
     Ids::add_the_installations(&plane).await;
     let (groups, cases) = (callers(&plane, &ids).await, cases());
-    plane.sql("DELETE FROM audit WHERE id < (SELECT MAX(id) FROM audit WHERE is_denied = 0)").await;
-    plane.sql("CREATE UNIQUE INDEX full_log ON audit (is_denied) WHERE is_denied = 0").await;
+    plane.freeze().await;
 
     let mut rows = vec![String::new(); cases.len()];
     for (index, group) in groups.iter().enumerate() {

@@ -41,7 +41,7 @@ async fn a_second_factor_is_set_up_and_then_asked_for_without_losing_the_passwor
 async fn a_form_needs_this_origin_and_its_token_and_stays_with_the_team_that_it_was_shown_for() {
     let plane = Plane::new().await;
     let (id, owner) = plane.person("owner", Some(Access::of(Role::Owner))).await;
-    plane.ok(&format!("PATCH /installation/users/{id}"), json!({"is_administrator": true})).await;
+    plane.make_administrator(id).await;
     let other = plane.does(&owner, "POST /teams", json!({"name": "other"})).await["id"].take();
     let mut tab = Tab::new(&plane, &owner);
     let page = tab.get("/").await;

@@ -11,7 +11,7 @@ use self::tab::{Fields, Reply, Tab};
 use super::{
     fixture::Ids,
     harness::{Plane, column},
-    routing::self_signed,
+    shortcuts::self_signed,
 };
 use crate::types::{Access, Grant, Role};
 
@@ -39,7 +39,7 @@ async fn furnished() -> (Plane, Ids, Tab) {
     let grant = json!({"grants": [{"project_uuid": "{project}", "role": "deployer"}]});
     plane.ok(&ids.fill("PATCH /team/members/{user}"), ids.fill(grant)).await;
     let (id, owner) = plane.person("owner", Some(Access::of(Role::Owner))).await;
-    plane.ok(&format!("PATCH /installation/users/{id}"), json!({"is_administrator": true})).await;
+    plane.make_administrator(id).await;
     let tab = Tab::new(&plane, &owner);
     (plane, ids, tab)
 }
@@ -76,12 +76,6 @@ fn filled(pages: &BTreeMap<String, Reply>) -> BTreeMap<(String, String), Fields>
     forms
 }
 
-/// As in the test of roles: a change gets as far as its commit, and fails there with 500.
-async fn freeze(plane: &Plane) {
-    plane.sql("DELETE FROM audit WHERE id < (SELECT MAX(id) FROM audit WHERE is_denied = 0)").await;
-    plane.sql("CREATE UNIQUE INDEX full_log ON audit (is_denied) WHERE is_denied = 0").await;
-}
-
 #[tokio::test]
 async fn every_form_is_one_that_the_api_takes_and_a_viewer_gets_none_through() {
     let (plane, _, owner) = furnished().await;
@@ -89,7 +83,7 @@ async fn every_form_is_one_that_the_api_takes_and_a_viewer_gets_none_through() {
     let token =
         viewer.get("/").await.forms()["sign-out"].1.iter().find(|it| it.0 == "_csrf").unwrap().clone();
     let forms = filled(&owner.crawl().await);
-    freeze(&plane).await;
+    plane.freeze().await;
     let mut faults = Vec::new();
     for ((action, id), fields) in forms.iter().filter(|((_, id), _)| id != "password") {
         let reply = owner.post(action, fields).await;

@@ -1,16 +1,11 @@
 //! Running coolmesh for others: its own HTTPS, traces and metrics, and rented servers.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::{BufRead, BufReader, Read, Write},
-    net::{TcpListener, TcpStream},
-    time::Duration,
-};
+mod traces;
+
+use std::{fs, net::TcpListener, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use coolmesh_lab::{CLOUD_TOKEN, CONTROL, Mishap, NET, Options, PACKAGES, Run, Service, Signal, WEB_IMAGE};
-use serde_json::{Value, json};
 
 use crate::{
     scene::{Scene, eventually, in_lab},
@@ -27,7 +22,7 @@ fn an_installation_serves_https_rents_a_server_and_is_followed_from_api_to_host(
         configure(scene)?;
         has_metrics_and_health(scene)?;
         serves_its_own_domain(scene, &root)?;
-        a_request_is_one_trace(scene, &collector)?;
+        traces::a_request_is_one_trace(scene, &collector)?;
         a_rented_server_joins_takes_a_replica_and_is_destroyed(scene)
     })
 }
@@ -66,7 +61,8 @@ fn has_metrics_and_health(scene: &Scene) -> Result<()> {
         assert_eq!(scene.shell(node, &format!("curl -sSf 127.0.0.1:{port}/health"))?, "OK");
         all += &scene.shell(node, &format!("curl -sSf 127.0.0.1:{port}/metrics"))?;
     }
-    let words = include_str!("../../packaging/alerts.yml").split(|c: char| c != '_' && !c.is_alphanumeric());
+    let words =
+        include_str!("../../../packaging/alerts.yml").split(|c: char| c != '_' && !c.is_alphanumeric());
     for name in words.filter(|word| ["coolmesh_", "flux_", "coold_"].iter().any(|it| word.starts_with(it))) {
         // A family with no member yet is left out of a scrape.
         ensure!(
@@ -92,53 +88,6 @@ fn serves_its_own_domain(scene: &Scene, root: &str) -> Result<()> {
     );
     assert!(scene.shell(CONTROL, "coolmesh dashboard")?.starts_with("https://own.test/setup#"));
     Ok(())
-}
-
-fn a_request_is_one_trace(scene: &Scene, collector: &TcpListener) -> Result<()> {
-    scene.deploy("canary")?;
-    collector.set_nonblocking(true)?;
-    let mut spans = BTreeMap::new();
-    eventually("a chain of spans from the API to the host", || {
-        while let Ok((stream, _)) = collector.accept() {
-            // An exporter may have given up waiting.
-            spans.extend(export(stream).into_iter().flatten().map(|span| (span["spanId"].to_string(), span)));
-        }
-        let last = spans.values().find(|it| it["program"] == "coold" && it["name"] == "containers.create");
-        let chain = std::iter::successors(last, |span| spans.get(&span["parentSpanId"].to_string()));
-        let chain = json!(Vec::from_iter(chain.map(|span| [&span["program"], &span["name"]])));
-        let expected = json!([
-            ["coold", "containers.create"],
-            ["flux", "containers.create"],
-            ["coolmesh", "creating"],
-            ["coolmesh", "application.apply"]
-        ]);
-        ensure!(chain == expected && spans.values().any(|it| it["name"] == "cleanup"), "it is {chain}");
-        Ok(())
-    })?;
-    assert!(!json!(spans).to_string().contains("canary"));
-    Ok(())
-}
-
-/// Answers one OTLP request, and gives its spans, each with its program.
-fn export(stream: TcpStream) -> Result<Vec<Value>> {
-    stream.set_read_timeout(Some(Duration::from_secs(10)))?;
-    let (mut reader, mut line, mut length) = (BufReader::new(stream), String::new(), 0);
-    while reader.read_line(&mut line)? > 2 {
-        length = std::mem::take(&mut line)
-            .strip_prefix("content-length:")
-            .map_or(Ok(length), |it| it.trim().parse())?;
-    }
-    let export: Value = serde_json::from_reader(reader.by_ref().take(length))?;
-    drop(reader.get_mut().write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 2\r\n\r\n{}"));
-    let (resource, list) =
-        (&export["resourceSpans"][0], |value: &Value| value.as_array().cloned().unwrap_or_default());
-    let name = list(&resource["resource"]["attributes"])
-        .into_iter()
-        .find(|it| it["key"] == "service.name")
-        .context("no name")?;
-    let mut spans = list(&resource["scopeSpans"][0]["spans"]);
-    spans.iter_mut().for_each(|span| span["program"] = name["value"]["stringValue"].clone());
-    Ok(spans)
 }
 
 fn a_rented_server_joins_takes_a_replica_and_is_destroyed(scene: &Scene) -> Result<()> {
