@@ -3,9 +3,10 @@
 use std::{
     ffi::OsStr,
     fs::{self, OpenOptions},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::{fs::OpenOptionsExt, net::UnixStream},
     path::{Path, PathBuf},
     process::Stdio,
+    sync::OnceLock,
     time::Duration,
 };
 
@@ -167,6 +168,15 @@ impl Helper {
         await_ready(&mut child, &self.log, is_ready).await
     }
 
+    /// Starts one that listens on `socket`, and gives the first connection to it. The file alone shows
+    /// nothing: it is there from `bind` on, and refuses until `listen`.
+    pub async fn start_server(&self, command: &mut Command, socket: &Path) -> Result<UnixStream> {
+        let first = OnceLock::new();
+        self.start(command, async || UnixStream::connect(socket).is_ok_and(|it| first.set(it).is_ok()))
+            .await?;
+        Ok(first.into_inner().expect("it is ready only once connected"))
+    }
+
     pub async fn stop(&self) -> Result<()> {
         if let Some(process) = data_dir::read_json::<Process>(&self.record)? {
             process.stop().await?;
@@ -189,6 +199,24 @@ mod tests {
 
         live.stop().await.unwrap();
         assert!(!live.is_running());
+    }
+
+    #[tokio::test]
+    async fn a_server_is_not_ready_while_its_socket_is_only_bound() {
+        let temp = tempfile::tempdir().unwrap();
+        let (helper, path) = (Helper::new(temp.path(), "x"), temp.path().join("x.sock"));
+        let socket = tokio::net::UnixSocket::new_stream().unwrap();
+        socket.bind(&path).unwrap();
+        let mut command = Command::new("sleep");
+        let mut start = std::pin::pin!(helper.start_server(command.arg("60"), &path));
+
+        let early = tokio::time::timeout(Duration::from_millis(100), &mut start).await;
+        assert!(early.is_err(), "{early:?}");
+        let listener = socket.listen(1).unwrap();
+
+        start.await.unwrap();
+        listener.accept().await.unwrap();
+        helper.stop().await.unwrap();
     }
 
     #[tokio::test]

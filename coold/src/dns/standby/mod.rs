@@ -88,9 +88,8 @@ impl Standby {
         stop(folder).await?;
         let mut command = own_helper("dns");
         command.arg(serde_json::to_string(&self.orders)?);
-        helper(folder).start(&mut command, async || folder.join(SOCKET).exists()).await?;
-        let line =
-            UnixStream::connect(SocketPath::new(folder, SOCKET)?.get()).context("it does not answer")?;
+        let socket = SocketPath::new(folder, SOCKET)?;
+        let line = helper(folder).start_server(&mut command, &socket.get()).await?;
         handover::send(&line, &self.sockets)?;
         line.set_nonblocking(true)?;
         Ok(tokio::net::UnixStream::from_std(line)?)

@@ -38,8 +38,8 @@ impl Device {
             return Ok(());
         }
         let mut command = process::own_helper("wireguard");
-        let started = self.userspace.start(&mut command, async || socket_path().exists()).await;
-        started.context("the kernel has no WireGuard, and boringtun did not start")
+        let started = self.userspace.start_server(&mut command, &socket_path()).await;
+        started.map(drop).context("the kernel has no WireGuard, and boringtun did not start")
     }
 
     pub async fn configure(&self, private_key: Key, port: u16) -> Result<()> {
