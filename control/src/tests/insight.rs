@@ -40,6 +40,23 @@ async fn a_parted_server_is_on_a_side_of_its_own_and_each_side_explains_its_answ
 }
 
 #[tokio::test]
+async fn a_region_has_its_links_whichever_of_its_servers_fails_to_tell() {
+    let (plane, [one, two, _]) = Plane::with_hosts().await;
+    let path = format!("{}/links", cluster(&plane).await);
+    for silent in [one, two] {
+        plane.hosts.script(move |host, command| {
+            (*host == silent && matches!(command, Command::MeshMembers(_))).then_some(Fault::LoseAnswer)
+        });
+        eventually("eu has a link to each region", async || {
+            let links = plane.get(&path).await;
+            (column(&links, "from"), column(&links, "to"))
+                == (["eu", "eu", "us"].map(String::from).into(), ["eu", "us", "eu"].map(String::from).into())
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
 async fn reach_goes_by_the_rules_that_both_servers_hold() {
     let (plane, [one, two, _]) = Plane::with_hosts().await;
     let project = text(&plane.get("/projects").await[0]["uuid"]);

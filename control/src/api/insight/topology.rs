@@ -23,6 +23,9 @@ use crate::{
     fleet::{APP_LABEL, View, lag},
 };
 
+/// For each region. One that hangs costs a whole timeout.
+const OBSERVERS_TRIED: usize = 2;
+
 pub async fn show(call: Call, _: Fields) -> Result<Json<Topology>> {
     let cluster = clusters::own(&mut call.read().await?, call.param("cluster")).await?;
     let nodes = call.roll().nodes;
@@ -51,18 +54,27 @@ fn place(view: &View, host: &HostId) -> MappedServer {
     }
 }
 
-/// One server of each region is asked what it has measured.
+/// One server of each region is asked what it has measured, and another if that fails.
 pub async fn links(call: Call, fields: Fields) -> Result<List<RegionLink>> {
     let cluster = clusters::own(&mut call.read().await?, call.param("cluster")).await?;
     let view = call.fleet().view(&cluster.uuid);
-    let observers: BTreeMap<Region, HostId> = view.read(|view| {
-        let servers = view.servers.values().filter(|it| view.answers(&it.uuid));
-        servers.map(|it| (it.region.clone(), it.uuid.clone())).collect()
+    let mut observers = BTreeMap::<Region, Vec<HostId>>::new();
+    view.read(|view| {
+        for server in view.servers.values().filter(|it| view.answers(&it.uuid)) {
+            observers.entry(server.region.clone()).or_default().push(server.uuid.clone());
+        }
     });
-    let measure = async |(from, host): (Region, HostId)| {
-        let members = ask(&call, &view, &host, &MeshMembers {}).await.unwrap_or_default();
-        let link = |(to, round_trip_us)| RegionLink { from: from.clone(), to, round_trip_us };
-        Vec::from_iter(view.read(|view| medians(view, &host, &members)).into_iter().map(link))
+    let measure = async |(from, mut hosts): (Region, Vec<HostId>)| {
+        hosts.truncate(OBSERVERS_TRIED);
+        for host in hosts {
+            if let Ok(members) = ask(&call, &view, &host, &MeshMembers {}).await {
+                let link = |(to, round_trip_us)| RegionLink { from: from.clone(), to, round_trip_us };
+                return Vec::from_iter(
+                    view.read(|view| medians(view, &host, &members)).into_iter().map(link),
+                );
+            }
+        }
+        Vec::new()
     };
     let asked = Vec::from_iter(observers.into_iter().map(measure));
     fields.slice(stream::iter(asked).buffered(ASKED_AT_ONCE).concat().await)
