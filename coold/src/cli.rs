@@ -146,6 +146,12 @@ async fn perform(dir: &DataDir, action: Action) -> Result<()> {
         Action::Mesh(action) => print(&action.run()?),
         Action::Start(settings) => {
             Membership::load(dir)?;
+            if daemon::is_claimed(dir) && settings != Settings::default() {
+                eprintln!(
+                    "coold: it is already running, and keeps the settings that it started with; to change \
+                     them, run `coold stop` first"
+                );
+            }
             daemon::start(dir, &settings.over_saved(dir)?).await
         }
         Action::Stop => daemon::stop(dir).await,

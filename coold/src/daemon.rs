@@ -38,7 +38,7 @@ pub async fn claim(dir: &DataDir) -> Result<Claim> {
     Ok(Claim { _locked: file })
 }
 
-fn is_claimed(dir: &DataDir) -> bool {
+pub fn is_claimed(dir: &DataDir) -> bool {
     File::open(dir.path(Entry::Pid))
         .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }

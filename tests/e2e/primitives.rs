@@ -1,7 +1,7 @@
 //! Endpoints and rules against real Podman, with no control plane to interfere.
 
 use anyhow::{Context, Result, ensure};
-use coolmesh_lab::{Options, Service, Signal, WEB_IMAGE};
+use coolmesh_lab::{Options, Run, Service, Signal, WEB_IMAGE};
 use coolmesh_schema::primitives::*;
 use serde_json::{Value, json};
 
@@ -70,6 +70,8 @@ fn an_endpoint_follows_its_container_whoever_changes_it() -> Result<()> {
         let at_once =
             scene.run(HOST, &["coold", "sql", "--json", "SELECT address FROM endpoints WHERE healthy"])?;
         assert_eq!(serde_json::from_str::<Value>(&at_once)?, json!([{"address": address}]));
+        let again = scene.on(HOST, "coold")?.args(["start", "--builder=true"]).finish()?;
+        ensure!(again.stderr.contains("keeps the settings that it started with"), "{again:?}");
 
         // The service that coold started dies too, and coold must see to that.
         let service = scene.shell(HOST, "jq .pid /var/lib/coolmesh/coold/runtime/podman.process")?;
