@@ -76,8 +76,16 @@ impl Host<'_> {
     }
 
     fn await_page(&self) -> Result<()> {
-        assert_eq!(eventually("the app's page", || self.visit("shop.test", "/")?.checked())?.body, WEB_PAGE);
-        Ok(())
+        self.await_answer("shop.test", "/", 200, WEB_PAGE)
+    }
+
+    /// Caddy closes its old listeners a moment after it has said that a reload is done.
+    fn await_answer(&self, domain: &str, path: &str, status: u16, body: &str) -> Result<()> {
+        eventually(&format!("{domain}{path} to give {status} {body:?}"), || {
+            let reply = self.visit(domain, path)?;
+            ensure!(reply.status == status && reply.body == body, "{reply:?}");
+            Ok(())
+        })
     }
 
     fn files(&self) -> Result<String> {
@@ -118,8 +126,8 @@ impl Host<'_> {
 
     fn a_caddyfile_reaches_an_app_with_no_rule(&self) -> Result<()> {
         self.agent.ok(apply(MAIN, &[app("shop", PROXY), app("blog", "respond blog")]))?;
-        assert_eq!(self.visit("blog.test", "/")?.body, "blog");
-        assert_eq!(self.visit("other.test", "/")?.status, 404);
+        self.await_answer("blog.test", "/", 200, "blog")?;
+        self.await_answer("other.test", "/", 404, "")?;
         self.await_page()
     }
 
@@ -170,15 +178,16 @@ impl Host<'_> {
             coolmesh_schema::failure::FailureKind::Conflict,
             "0.0.0.0:443: it is in use",
         )?;
-        assert_eq!(self.visit("shop.test", "/")?.body, "kept");
-        Ok(())
+        self.await_answer("shop.test", "/", 200, "kept")
     }
 
     fn the_admin_endpoint_cannot_be_moved(&self) -> Result<()> {
         for admin in [":80", "off"] {
-            self.agent
-                .ok(apply(&format!("{{\n\tadmin {admin}\n}}\n{MAIN}"), &[app("blog", "respond blog")]))?;
-            assert_eq!(self.visit("localhost", "/config/")?.status, 404);
+            let apps = [app("blog", &format!("respond {admin}"))];
+            self.agent.ok(apply(&format!("{{\n\tadmin {admin}\n}}\n{MAIN}"), &apps))?;
+            // The configuration before this one gives 404 too, so it has to be gone first.
+            self.await_answer("blog.test", "/", 200, admin)?;
+            self.await_answer("localhost", "/config/", 404, "")?;
         }
         Ok(())
     }
@@ -188,7 +197,7 @@ impl Host<'_> {
             json!({"name": "shop", "config": format!("\u{feff}http://shop.test {{\r\n\t{PROXY}\r\n}}")});
         self.agent
             .ok(apply(&format!("\u{feff}{MAIN}"), &[from_windows, json!({"name": "empty", "config": ""})]))?;
-        assert_eq!(self.visit("blog.test", "/")?.status, 404);
+        self.await_answer("blog.test", "/", 404, "")?;
         self.await_page()
     }
 
@@ -213,8 +222,11 @@ impl Host<'_> {
         self.agent.ok(apply_json(
             json!({"handler": "reverse_proxy", "upstreams": upstreams, "transport": transport}),
         ))?;
-        let status = self.visit("shop.test", "/")?.status;
-        assert!([502, 504].contains(&status), "it answers {status}");
+        eventually("the app to be out of reach", || {
+            let status = self.visit("shop.test", "/")?.status;
+            ensure!([502, 504].contains(&status), "it answers {status}");
+            Ok(())
+        })?;
         self.agent.ok(json!({"type": "firewall.allow", "id": "in", "namespace": "shop", "src": INGRESS,
             "dst": "web", "port": 80}))?;
         self.await_page()

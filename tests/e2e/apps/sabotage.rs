@@ -38,7 +38,8 @@ const STEPS: [(&str, usize); 9] = [
 enum Plan {
     /// The host does each thing, and the first time its answer is lost. These have been.
     Repeat(BTreeSet<String>),
-    Fail(&'static str, usize),
+    /// One of [`STEPS`], and the containers that serve meanwhile.
+    Fail(&'static str, usize, Vec<String>),
     Nothing,
 }
 
@@ -73,7 +74,7 @@ fn every_step_is_repeated_and_failed_and_nothing_is_left_over() -> Result<()> {
         only(scene, &good)?;
 
         for (index, (verb, skip)) in STEPS.into_iter().enumerate() {
-            follow(Plan::Fail(verb, skip));
+            follow(Plan::Fail(verb, skip, good.iter().map(|it| it.name.clone()).collect()));
             scene.refuses(&deploy(&format!("bad{index}"))?, "sabotage")?;
             only(scene, &good).context(verb)?;
         }
@@ -110,6 +111,12 @@ fn intercept(socket: PathBuf) -> Result<Arc<Mutex<Plan>>> {
     Ok(plan)
 }
 
+/// The sweep may do this at any time, on facts that are a moment old. It is no step of a deployment.
+fn restores(verb: &str, command: &Value, serving: &[String]) -> bool {
+    matches!(verb, "containers.start" | "services.register")
+        && serving.iter().any(|name| command.to_string().contains(name))
+}
+
 fn pass(mut caller: &UnixStream, mut flux: UnixStream, plan: &Mutex<Plan>) -> Result<()> {
     let (mut reader, mut head) = (BufReader::new(caller), String::new());
     while !head.ends_with("\r\n\r\n") {
@@ -126,12 +133,13 @@ fn pass(mut caller: &UnixStream, mut flux: UnixStream, plan: &Mutex<Plan>) -> Re
 
     let mut plan = plan.lock().expect("no thread panics");
     let is_lost = match &mut *plan {
-        Plan::Fail(target, 0) if *target == verb => {
+        Plan::Fail(_, _, serving) if restores(verb, command, serving) => false,
+        Plan::Fail(target, 0, _) if *target == verb => {
             *plan = Plan::Nothing;
             let refusal = json!({"request_id": request["request_id"], "status": "error", "kind": "failed", "message": "sabotage"});
             return Ok(writeln!(caller, "HTTP/1.0 200 OK\r\n\r\n{refusal}")?);
         }
-        Plan::Fail(target, skip) => {
+        Plan::Fail(target, skip, _) => {
             *skip -= usize::from(*target == verb);
             false
         }
