@@ -38,11 +38,13 @@ fn requests_keep_their_order_and_have_one_effect() -> Result<()> {
         host.ok(json!({"type": "containers.start", "id": "web"}))?;
 
         the_host_describes_itself(scene, host)?;
+        the_host_remembers_what_it_used(host)?;
         a_repeat_is_answered_and_not_redone(host)?;
         a_create_that_timed_out_lands_before_its_delete(scene, host)?;
         a_watch_streams_until_it_is_cancelled(host)?;
         the_log_and_the_metrics_tell_of_each_request(scene, host)?;
         a_new_epoch_ends_the_old_for_good(scene, host)?;
+        every_verb_is_refused_for_a_missing_field_or_an_old_epoch(host)?;
         a_stopping_agent_answers_what_it_has_begun(scene, host)
     })
 }
@@ -70,6 +72,21 @@ fn the_host_describes_itself(scene: &Scene, host: &Agent) -> Result<()> {
         assert!(refusal.data().is_err() && refusal.message().contains("fence"), "{refusal:?}");
     }
     host.rejects(json!({"type": "host.jwt.set", "jwt": SECRET}), Invalid, "three base64url parts")
+}
+
+fn the_host_remembers_what_it_used(host: &Agent) -> Result<()> {
+    let history = eventually("a sample of the host", || {
+        let history = host.call::<HostHistory>(json!({}))?;
+        ensure!(!history.host.is_empty(), "there is none");
+        Ok(history)
+    })?;
+    let usage = host.call::<HostStats>(json!({}))?;
+    for sample in &history.host {
+        assert_eq!(sample.at % history.step_seconds, 0);
+        assert!((1..usage.memory_bytes).contains(&sample.memory_bytes), "{sample:?}");
+        assert!((1..usage.disk_bytes).contains(&sample.disk_bytes), "{sample:?}");
+    }
+    host.finds_bad(json!({"type": "host.history", "labels": ["app"]}), "labels")
 }
 
 fn a_repeat_is_answered_and_not_redone(host: &Agent) -> Result<()> {
@@ -155,6 +172,22 @@ fn a_new_epoch_ends_the_old_for_good(scene: &Scene, host: &Agent) -> Result<()> 
     host.rejects(json!({"type": "host.info", "fence": {"scope": "leader", "epoch": 1}}), Fenced, "epoch 2")?;
     host.rejects(json!({"type": "containers.inspect", "id": "stale"}), NotFound, "stale")?;
     host.flux.send(&host.command(exec("true")).fence("another", 1))?.data().map(drop)
+}
+
+/// The host is at epoch 2 by now.
+fn every_verb_is_refused_for_a_missing_field_or_an_old_epoch(host: &Agent) -> Result<()> {
+    for verb in VERBS {
+        let command = json!({"type": verb});
+        let answer = host.flux.send(&host.command(command.clone()).fence("leader", 1))?;
+        match Command::parse(command.to_string().as_bytes()) {
+            Ok(_) => answer.refused(Fenced, "epoch 2").context(verb)?,
+            Err(fault) => assert!(
+                answer.status == 422 && answer.message().contains(&fault.to_string()),
+                "{verb}: {answer:?}"
+            ),
+        }
+    }
+    Ok(())
 }
 
 fn a_stopping_agent_answers_what_it_has_begun(scene: &Scene, host: &Agent) -> Result<()> {
