@@ -55,7 +55,7 @@ formats:
 # The engines that `test` leaves out, for their size.
 test-engines:
 	@scripts/packages build run lab engines
-	@scripts/conda-tools "$(COOLMESH_TEST_TOOLS)/conda" mongodb mongo-tools mysql-client mysql-server valkey-server
+	@scripts/conda-tools "$(COOLMESH_TEST_TOOLS)/conda" seaweedfs mongodb mongo-tools mysql-client mysql-server valkey-server
 	$(CARGO_TEST) --test e2e -- --ignored apps::databases
 
 # The end-to-end tests that lean most on Podman, again on conda-forge's 5.x.

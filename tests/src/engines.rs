@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::{
@@ -40,6 +40,7 @@ impl Lab {
         fs::create_dir_all(self.path(NET, "/var/lib/s3")?)?;
         fs::write(self.path(NET, "/var/lib/s3.json")?, identities.to_string())?;
         let (weed, address) = (conda.join("bin/weed").display().to_string(), format!("-ip={}", S3.ip()));
+        ensure!(Path::new(&weed).is_file(), "{weed} is missing: install conda-forge's seaweedfs");
         let flags = "-dir=/var/lib/s3 -s3 -s3.config=/var/lib/s3.json -master.volumeSizeLimitMB=64 -volume.max=40 -volume.minFreeSpace=0";
         self.start_daemon(
             NET,
