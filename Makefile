@@ -9,7 +9,7 @@ ROOT := scripts/as-root
 CARGO_TEST = $(CARGO) test --locked --workspace --no-fail-fast \
 	--config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/test-runner"]'
 
-.PHONY: build dist up down test test-release formats test-engines test-podman5 lab lab-down lint bench chaos
+.PHONY: build dist up down test test-release formats test-engines test-nixpacks test-podman5 lab lab-down lint bench chaos
 
 # Release binaries: coolmesh, flux, coold, lab and bench.
 build:
@@ -57,6 +57,12 @@ test-engines:
 	@scripts/packages build run lab engines
 	@scripts/conda-tools "$(COOLMESH_TEST_TOOLS)/conda" seaweedfs mongodb mongo-tools mysql-client mysql-server valkey-server
 	$(CARGO_TEST) --test e2e -- --ignored apps::databases
+
+# A build by the real Nixpacks, which takes minutes to compile.
+test-nixpacks:
+	@scripts/packages build run lab
+	$(CARGO) install --quiet --locked --debug --root "$(COOLMESH_TEST_TOOLS)/cargo" nixpacks@1.41.0
+	$(CARGO_TEST) --test e2e -- --ignored apps::nixpacks
 
 # The end-to-end tests that lean most on Podman, again on conda-forge's 5.x.
 test-podman5:

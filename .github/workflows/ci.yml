@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, test, test-podman5, test-release]
+        target: [lint, test, test-nixpacks, test-podman5, test-release]
     # The lab takes Debian's packages, and makes namespaces and cgroups. Its disks cannot be on overlayfs.
     container:
       image: rust:1.95-bookworm

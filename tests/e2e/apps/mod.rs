@@ -5,6 +5,7 @@ mod databases;
 mod forge;
 mod guard;
 mod lifecycle;
+mod nixpacks;
 mod push;
 mod routing;
 mod sabotage;

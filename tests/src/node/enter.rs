@@ -29,8 +29,6 @@ pub fn run(node: Node, words: &[OsString], variables: Vec<(&str, String)>) -> Re
     let (program, arguments) = words.split_first().context("give a command")?;
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(variables);
-    let own = std::fs::read_to_string(node.dir().join(VARIABLES)).unwrap_or_default();
-    command.envs(own.lines().filter_map(|line| line.split_once('=')));
     command.envs(["TERM", "LANG", "RUST_BACKTRACE"].iter().filter_map(|key| Some((key, env::var_os(key)?))));
     if node.is_isolated() {
         command.env("PATH", format!("{BINARIES}:{SYSTEM_PATH}")).env("HOME", HOME);
@@ -40,6 +38,8 @@ pub fn run(node: Node, words: &[OsString], variables: Vec<(&str, String)>) -> Re
         command.env("PATH", env::join_paths(path)?).env("HOME", node.dir());
         command.env("COOLIFY_COOLD_DATA_DIR", node.inside(COOLD_DATA));
     }
+    let own = std::fs::read_to_string(node.dir().join(VARIABLES)).unwrap_or_default();
+    command.envs(own.lines().filter_map(|line| line.split_once('=')));
     match command.spawn() {
         Ok(child) if node.is_isolated() => follow(child),
         Ok(child) => {
